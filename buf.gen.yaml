@@ -6,6 +6,3 @@ plugins:
   - local: [.ci/tool, protoc-gen-go-grpc]
     out: proto
     opt: paths=source_relative
-  - local: [.ci/tool, protoc-gen-go-vtproto]
-    out: proto
-    opt: [paths=source_relative, features=marshal+unmarshal+size]

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/mod/sumdb/note"
 
-	"gw/proto/textfile"
+	"gw/channels/textfile"
 )
 
 const checkpointTitle = "gw audit checkpoint v"

@@ -15,6 +15,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 
 	gwv1 "gw/proto/gw/v1"
 )
@@ -262,7 +263,7 @@ func TestReplayChecksTheTail(t *testing.T) {
 		dir := stoppedLog(t, story()...)
 		edit(t, current(dir), func(tx *bolt.Tx) error {
 			record := new(gwv1.Record)
-			check(t, record.UnmarshalVT(in(tx, recordsBucket).Get(seqKey(seq+2))))
+			check(t, proto.Unmarshal(in(tx, recordsBucket).Get(seqKey(seq+2)), record))
 			record.Time--
 			return in(tx, recordsBucket).Put(seqKey(seq+2), encode(record))
 		})

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 
+	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -53,7 +54,7 @@ func describeValue(field protoreflect.FieldDescriptor, value protoreflect.Value)
 		if strings.HasSuffix(name, "hash") || strings.HasSuffix(name, "digest") {
 			return hex.EncodeToString(value.Bytes())
 		}
-		return gwv1.Text(value.Bytes())
+		return printable.UTF8(value.Bytes())
 	default:
 		return value.Interface()
 	}

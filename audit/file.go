@@ -12,6 +12,7 @@ import (
 
 	bolterrors "go.etcd.io/bbolt/errors"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 
 	gwv1 "gw/proto/gw/v1"
 )
@@ -177,7 +178,7 @@ func changed(t *tree, seq uint64, head Checkpoint) error {
 	if seq < head.Records {
 		stored, _ := t.get(recordsBucket, seqKey(seq+1))
 		next.Reset()
-		_ = next.UnmarshalVT(stored)
+		_ = proto.Unmarshal(stored, next)
 	}
 	stored, _ := t.get(recordsBucket, seqKey(seq))
 	if sum := sha256.Sum256(stored); !bytes.Equal(sum[:], next.PrevHash) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	gwv1 "gw/proto/gw/v1"
 )
@@ -236,13 +237,13 @@ func (t *tree) resume() (*gwv1.Resume, error) {
 		return nil, err
 	}
 	resume := new(gwv1.Resume)
-	if resume.UnmarshalVT(stored) != nil {
+	if proto.Unmarshal(stored, resume) != nil {
 		return nil, errIndexDamaged
 	}
 	return resume, nil
 }
 
-func encode(message interface{ MarshalVT() ([]byte, error) }) []byte {
-	data, _ := message.MarshalVT() // The generated code has no failing path for these messages.
+func encode(message proto.Message) []byte {
+	data, _ := proto.Marshal(message) // Fails only for text that is not UTF-8, which no stored record has.
 	return data
 }

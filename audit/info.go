@@ -3,6 +3,7 @@ package audit
 import (
 	"github.com/google/uuid"
 
+	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -35,21 +36,21 @@ func Info(action *gwv1.LoggedAction) *gwv1.ActionInfo {
 	info := &gwv1.ActionInfo{
 		ActionId:  id.String(),
 		RunId:     attempt.GetRunId(),
-		RequestId: gwv1.Text(attempt.GetRequestId()),
+		RequestId: printable.UTF8(attempt.GetRequestId()),
 		Channel:   gwv1.Word(attempt.GetChannel()),
-		Service:   gwv1.Text(attempt.GetService()),
-		Target:    gwv1.Text(attempt.GetTarget()),
+		Service:   printable.UTF8(attempt.GetService()),
+		Target:    printable.UTF8(attempt.GetTarget()),
 		Outcome:   gwv1.Word(Outcome(action)),
 		Rule:      attempt.GetRule(),
 		Effect:    gwv1.Word(gwv1.Effect_EFFECT_POSSIBLE),
 		StartedAt: gwv1.Timestamp(action.GetFirst().GetTime()),
 	}
 	if refused := action.GetFirst().GetActionRefused(); refused != nil {
-		info.Reason, info.Detail = gwv1.Word(refused.Reason), gwv1.Text(refused.Detail)
+		info.Reason, info.Detail = gwv1.Word(refused.Reason), printable.UTF8(refused.Detail)
 		info.Effect, info.EndedAt = gwv1.Word(gwv1.Effect_EFFECT_NONE), info.StartedAt
 	}
 	if ended := action.GetEnd().GetActionEnded(); ended != nil {
-		info.Reason, info.Detail = gwv1.Word(ended.Reason), gwv1.Text(ended.Detail)
+		info.Reason, info.Detail = gwv1.Word(ended.Reason), printable.UTF8(ended.Detail)
 		info.Effect, info.EndedAt = gwv1.Word(ended.Effect), gwv1.Timestamp(action.End.Time)
 		info.Status, info.RemoteStop = ended.Status, gwv1.Word(ended.RemoteStop)
 	}

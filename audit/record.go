@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"google.golang.org/protobuf/proto"
+
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -21,7 +23,7 @@ func seqKey(seq uint64) []byte { return binary.BigEndian.AppendUint64(make([]byt
 
 // decode parses the record that is stored under seq.
 func decode(record *gwv1.Record, seq uint64, stored []byte) error {
-	err := record.UnmarshalVT(stored)
+	err := proto.Unmarshal(stored, record)
 	switch {
 	case record.Version > formatVersion:
 		return fmt.Errorf("record %d: %w", seq, newerFormat(record.Version))

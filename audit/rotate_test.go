@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	bolt "go.etcd.io/bbolt"
+	"google.golang.org/protobuf/proto"
 
 	gwv1 "gw/proto/gw/v1"
 )
@@ -81,7 +82,7 @@ func TestWhatIsCarriedMustBeWhatWasLeft(t *testing.T) {
 		b := must(beginFile(current(dir), l.volume.signer, l.options.Now, must(ParseCheckpoint(opened.opened.PreviousCheckpoint)), l.key.text))
 		for i, data := range stored[1:] {
 			if record := new(gwv1.Record); i != dropped {
-				check(t, errors.Join(record.UnmarshalVT(data), b.add(record)))
+				check(t, errors.Join(proto.Unmarshal(data, record), b.add(record)))
 			}
 		}
 		check(t, errors.Join(b.finish(), b.volume.db.Close()))

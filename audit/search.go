@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -128,7 +130,7 @@ func (s *scan) seek(t *tree) (last uint64, block []byte, err error) {
 	last = s.last
 	err = t.each(segmentsBucket, seqKey(s.next), func(_, stored []byte) error {
 		segment := new(gwv1.Segment)
-		if segment.UnmarshalVT(stored) != nil || segment.FirstSeq != s.next || segment.LastSeq < s.next {
+		if proto.Unmarshal(stored, segment) != nil || segment.FirstSeq != s.next || segment.LastSeq < s.next {
 			return errIndexDamaged
 		}
 		wanted := segment.MinActionId != nil && (s.skip == nil || !s.skip(segment))

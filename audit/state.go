@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	gwv1 "gw/proto/gw/v1"
 )
@@ -313,7 +314,7 @@ func (s *state) request(runID string, requestID []byte) (*gwv1.UsedRequest, erro
 
 func decodeRun(stored []byte) (*gwv1.RunState, error) {
 	found := new(gwv1.RunState)
-	if err := found.UnmarshalVT(stored); err != nil || found.Counts == nil || found.Created == nil {
+	if err := proto.Unmarshal(stored, found); err != nil || found.Counts == nil || found.Created == nil {
 		return nil, errIndexDamaged
 	}
 	return found, nil

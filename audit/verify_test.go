@@ -15,6 +15,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/mod/sumdb/note"
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	gwv1 "gw/proto/gw/v1"
 )
@@ -207,7 +208,7 @@ func TestNonsenseThatNeedsItsPlaceIsRejected(t *testing.T) {
 	wantProblem(t, verifyDir(t, versionless), "record 2 is malformed")
 
 	opening := new(gwv1.Record)
-	check(t, opening.UnmarshalVT(storedRecords(t, current(dir))[0]))
+	check(t, proto.Unmarshal(storedRecords(t, current(dir))[0], opening))
 	storeHead(t, current(unrooted), resigned(dir, headIn(t, current(dir)), func(head *Checkpoint) { head.Records = 0 }))
 	forge(t, unrooted, linked(opening))
 	wantProblem(t, verifyDir(t, unrooted), "names a record before it")

@@ -17,6 +17,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 
 	gwv1 "gw/proto/gw/v1"
 )
@@ -115,12 +116,11 @@ func (v *volume) append(records []*gwv1.Record, size int) error {
 			if record.Version = formatVersion; record.Seq > 1 {
 				record.PrevHash = head.hash[:]
 			}
-			n, err := record.MarshalToSizedBufferVT(free)
+			stored, err := proto.MarshalOptions{}.MarshalAppend(free[:0], record)
 			if record.PrevHash = nil; err != nil {
 				return err
 			}
-			stored := free[len(free)-n:]
-			free = free[:len(free)-n]
+			free = stored[len(stored):]
 			if err := chain.Put(seqKey(record.Seq), stored); err != nil {
 				return err
 			}
@@ -138,7 +138,7 @@ func (v *volume) append(records []*gwv1.Record, size int) error {
 }
 
 // storedSize bounds what a record takes in the file.
-func storedSize(record *gwv1.Record) int { return record.SizeVT() + 72 }
+func storedSize(record *gwv1.Record) int { return proto.Size(record) + 72 }
 
 func (v *volume) writeIndex(entries []entry) error {
 	slices.SortFunc(entries, func(a, b entry) int { return cmp.Or(cmp.Compare(a.in, b.in), bytes.Compare(a.key, b.key)) })

@@ -5,8 +5,14 @@ import (
 	"sync"
 	"time"
 
-	gwv1 "gw/proto/gw/v1"
+	"gw/channels/buffers"
 )
+
+// ChunkSize is the largest piece in which a transfer is passed on.
+const ChunkSize = 256 << 10
+
+// Buffers hold bytes that have not been redacted. None of them is handed to a door.
+var Buffers buffers.Pool
 
 const (
 	// smallBuffer is all that an action holds until its output proves to be a download.
@@ -19,8 +25,8 @@ const (
 
 // Copy passes on each piece as it arrives, until output that may be batched proves to be a download.
 func Copy(dst io.Writer, src io.Reader, mayBatch bool) (readErr, writeErr error) {
-	buf := gwv1.Buffers.Get(smallBuffer)
-	defer gwv1.Buffers.Put(buf)
+	buf := Buffers.Get(smallBuffer)
+	defer Buffers.Put(buf)
 	for total := 0; ; {
 		n, err := src.Read(*buf)
 		if n > 0 {
@@ -31,7 +37,7 @@ func Copy(dst io.Writer, src io.Reader, mayBatch bool) (readErr, writeErr error)
 		if err != nil {
 			return UnlessEOF(err), nil
 		}
-		if total += n; mayBatch && total >= gwv1.ChunkSize && n >= bulkRead {
+		if total += n; mayBatch && total >= ChunkSize && n >= bulkRead {
 			return (&batch{dst: dst}).copy(src)
 		}
 	}
@@ -50,8 +56,8 @@ type batch struct {
 }
 
 func (b *batch) copy(src io.Reader) (readErr, writeErr error) {
-	borrowed := gwv1.Buffers.Get(gwv1.ChunkSize)
-	defer gwv1.Buffers.Put(borrowed)
+	borrowed := Buffers.Get(ChunkSize)
+	defer Buffers.Put(borrowed)
 	b.buf = *borrowed
 	timer := time.AfterFunc(bulkDelay, func() {
 		b.mu.Lock()

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"gw/channels/printable"
 	"gw/gateway/config"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -95,7 +96,7 @@ func (s *adminServer) ReportProcesses(ctx context.Context, request *gwv1.ReportP
 	ended := &gwv1.ProcessesEnded{RunId: report.GetRunId(), Total: max(report.GetTotal(), uint32(len(processes))), By: callerOf(ctx)}
 	for _, process := range processes[:min(len(processes), maxLoggedProcesses)] {
 		process.Command = s.g.recordable(string(process.GetCommand()), maxLoggedName)
-		process.RunId = gwv1.Text(s.g.recordable(process.GetRunId(), maxLoggedName))
+		process.RunId = printable.UTF8(s.g.recordable(process.GetRunId(), maxLoggedName))
 		ended.Processes = append(ended.Processes, process)
 	}
 	return &gwv1.ReportProcessesResponse{}, s.g.record(&gwv1.Record{Event: &gwv1.Record_ProcessesEnded{ProcessesEnded: ended}})

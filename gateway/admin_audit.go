@@ -5,15 +5,17 @@ import (
 	"context"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
+	"gw/gateway/internal/wire"
 	gwv1 "gw/proto/gw/v1"
 )
 
 func (s *adminServer) ListActions(request *gwv1.ListActionsRequest, stream grpc.ServerStreamingServer[gwv1.ListActionsResponse]) error {
 	reply, size := new(gwv1.ListActionsResponse), 0
 	err := s.g.log.Actions(stream.Context(), request, func(action *gwv1.LoggedAction) error {
-		reply.Actions, size = append(reply.Actions, action), size+action.SizeVT()
-		if size < gwv1.ChunkSize && !request.GetFollow() {
+		reply.Actions, size = append(reply.Actions, action), size+proto.Size(action)
+		if size < wire.ChunkSize && !request.GetFollow() {
 			return nil
 		}
 		full := reply
@@ -32,7 +34,7 @@ func (s *adminServer) GetCheckpoint(context.Context, *gwv1.GetCheckpointRequest)
 }
 
 func (s *adminServer) Snapshot(_ *gwv1.SnapshotRequest, stream grpc.ServerStreamingServer[gwv1.SnapshotResponse]) error {
-	chunks := bufio.NewWriterSize(snapshotSender{stream}, gwv1.ChunkSize)
+	chunks := bufio.NewWriterSize(snapshotSender{stream}, wire.ChunkSize)
 	if err := s.g.log.Snapshot(chunks); err != nil {
 		return err
 	}

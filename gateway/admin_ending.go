@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"gw/audit"
+	"gw/channels/printable"
 	"gw/gateway/home"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
@@ -70,7 +71,7 @@ func (s *adminServer) ExpireRuns(ctx context.Context, request *gwv1.ExpireRunsRe
 		case gwv1.ReasonOf(err) == gwv1.Reason_REASON_FLEET_UNREACHABLE:
 			stale = err // The run may well exist.
 		case err != nil:
-			unknown, firstErr = append(unknown, gwv1.Text(s.g.recordable(id, maxLoggedName))), cmp.Or(firstErr, err)
+			unknown, firstErr = append(unknown, printable.UTF8(s.g.recordable(id, maxLoggedName))), cmp.Or(firstErr, err)
 		case !slices.Contains(runs, run):
 			runs = append(runs, run)
 		}
@@ -123,7 +124,7 @@ func (g *Gateway) nameUnconfirmedStops(ctx context.Context, runID string, report
 	return g.log.Actions(ctx, &gwv1.ListActionsRequest{RunId: runID, Outcomes: stopped}, func(logged *gwv1.LoggedAction) error {
 		if logged.GetEnd().GetActionEnded().GetRemoteStop() == gwv1.RemoteStop_REMOTE_STOP_UNCONFIRMED && len(report.UnconfirmedStops) < maxNamedStops {
 			info := audit.Info(logged)
-			info.Target = gwv1.Text(g.recordable(info.GetTarget(), maxLoggedName))
+			info.Target = printable.UTF8(g.recordable(info.GetTarget(), maxLoggedName))
 			report.UnconfirmedStops = append(report.UnconfirmedStops, info)
 		}
 		return nil

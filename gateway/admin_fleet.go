@@ -5,8 +5,9 @@ import (
 	"context"
 	"slices"
 
+	"gw/audit"
 	"gw/gateway/config"
-	"gw/gateway/fleet"
+	"gw/gateway/internal/fleet"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
@@ -84,4 +85,9 @@ func (g *Gateway) spread(ending *runstate.Ending, report *gwv1.Ending) {
 	report.UnconfirmedElsewhere = slices.DeleteFunc(roll.Unconfirmed, func(left *gwv1.NodeRun) bool {
 		return !slices.ContainsFunc(ending.Runs, func(run *runstate.Run) bool { return run.ID() == left.GetRunId() })
 	})
+}
+
+// FleetCheckpoints fetches the checkpoints that the configured node has published to its fleet.
+func FleetCheckpoints(ctx context.Context, settings *config.Fleet) ([]audit.Checkpoint, error) {
+	return fleet.Checkpoints(ctx, settings)
 }

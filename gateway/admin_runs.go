@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"gw/channels/printable"
 	"gw/gateway/config"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
@@ -43,11 +44,12 @@ func (s *adminServer) CreateRun(ctx context.Context, request *gwv1.CreateRunRequ
 	profile := setup.profile(run.Profile())
 	response := &gwv1.CreateRunResponse{
 		Run: state.Run(), Token: token, Socket: g.actionSocket(), Env: g.runEnv(run, token),
-		Hide: append(g.ownPaths(setup), profile.Hide...), Expose: profile.Expose,
+		Hide: append(g.ownPaths(setup), profile.Hide...), Expose: profile.Expose, Write: profile.Write, PassEnv: profile.PassEnv,
+		ReadOnly: profile.ReadOnly, HostNetwork: profile.Network == config.HostNetwork, Publish: profile.Publish == nil || *profile.Publish,
 	}
 	for _, entry := range request.GetInheritedEnv() {
 		if name, value, _ := strings.Cut(string(entry), "="); g.holdsSecret(value) {
-			response.RemoveEnv = append(response.RemoveEnv, gwv1.Text([]byte(name)))
+			response.RemoveEnv = append(response.RemoveEnv, printable.UTF8([]byte(name)))
 		}
 	}
 	return response, nil
@@ -72,6 +74,9 @@ func (g *Gateway) newRun(setup *setup, request *gwv1.CreateRunRequest) (*gwv1.Ru
 		created.Labels[g.cleanText(key)] = g.cleanText(value)
 	}
 	profile := setup.profile(created.GetProfile())
+	if seal := request.GetSeal(); seal != nil {
+		created.Seal = g.recordedSeal(seal, profile)
+	}
 	ttl := request.GetTtl()
 	if ttl == nil {
 		ttl = durationpb.New(profile.TTL)
@@ -79,6 +84,24 @@ func (g *Gateway) newRun(setup *setup, request *gwv1.CreateRunRequest) (*gwv1.Ru
 	var err error
 	created.Deadline, err = g.deadlineIn(ttl, 0, profile)
 	return created, err
+}
+
+// recordedSeal joins what `gw run` seals a run with to what the profile adds.
+func (g *Gateway) recordedSeal(given *gwv1.Seal, profile *config.Profile) *gwv1.Seal {
+	paths := func(given [][]byte, written []string) (all [][]byte) {
+		for _, path := range given {
+			all = append(all, g.recordable(string(path), maxLoggedRefusal))
+		}
+		for _, path := range written {
+			all = append(all, g.recordable(path, maxLoggedRefusal))
+		}
+		return all
+	}
+	seal := &gwv1.Seal{HostNetwork: profile.Network == config.HostNetwork, FreshHome: given.GetFreshHome(), Exposed: paths(given.GetExposed(), profile.Expose)}
+	if !profile.ReadOnly {
+		seal.Writable = paths(given.GetWritable(), profile.Write)
+	}
+	return seal
 }
 
 // deadlineIn checks a time to live for a run of the given age. max_ttl bounds a run's whole life.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"gw/gateway/secrets"
+	"gw/gateway/internal/secrets"
 	gwv1 "gw/proto/gw/v1"
 )
 

@@ -15,6 +15,7 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/proto"
 
+	"gw/gateway/internal/wire"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -128,8 +129,8 @@ func (a *action) ask(p *plan, shown *gwv1.Approval) error {
 		shown.Details = append(shown.Details, g.cleanText(detail))
 	}
 	// A small compressed body can name megabytes of fields, and one question that no client accepts would hide the rest.
-	if shown.SizeVT() > maxUnaryResult {
-		return invalid("the rule %q asks a person, who can be shown at most %d MiB; send less, or have it allowed", p.decision.Rule, gwv1.MaxMessage>>20)
+	if proto.Size(shown) > maxUnaryResult {
+		return invalid("the rule %q asks a person, who can be shown at most %d MiB; send less, or have it allowed", p.decision.Rule, wire.MaxMessage>>20)
 	}
 
 	// A copy, because a push's start record already holds the attempt.

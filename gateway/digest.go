@@ -5,7 +5,7 @@ import (
 	"hash"
 	"sync"
 
-	gwv1 "gw/proto/gw/v1"
+	"gw/channels"
 )
 
 // Hashing is the slowest step of a transfer, so past inlineDigest it goes to another core, in blocks.
@@ -43,7 +43,7 @@ func (d *digest) add(p []byte) {
 		d.hashing.Go(func() {
 			for block := range d.queue {
 				d.hash.Write(*block)
-				gwv1.Buffers.Put(block)
+				channels.Buffers.Put(block)
 			}
 		})
 	}
@@ -56,7 +56,7 @@ func (d *digest) add(p []byte) {
 	}
 }
 
-func emptyBlock() *[]byte { return new((*gwv1.Buffers.Get(digestBlock))[:0]) }
+func emptyBlock() *[]byte { return new((*channels.Buffers.Get(digestBlock))[:0]) }
 
 func (d *digest) sum() (uint64, []byte) {
 	if d.summed = true; d.hash == nil {

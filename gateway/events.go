@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -66,7 +67,7 @@ func (e *events) deadlineNear(run *gwv1.RunState) {
 func attemptEvent(name string, attempt *gwv1.Attempt) event {
 	return event{
 		Event: name, RunID: attempt.GetRunId(), ActionID: uuid.UUID(attempt.GetActionId()).String(),
-		Service: gwv1.Text(attempt.GetService()), Target: gwv1.Text(attempt.GetTarget()), Rule: attempt.GetRule(),
+		Service: printable.UTF8(attempt.GetService()), Target: printable.UTF8(attempt.GetTarget()), Rule: attempt.GetRule(),
 	}
 }
 

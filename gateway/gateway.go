@@ -16,11 +16,12 @@ import (
 	"time"
 
 	"gw/audit"
+	"gw/channels/printable"
 	"gw/channels/redact"
 	"gw/gateway/config"
-	"gw/gateway/fleet"
 	"gw/gateway/home"
-	"gw/gateway/secrets"
+	"gw/gateway/internal/fleet"
+	"gw/gateway/internal/secrets"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
@@ -158,7 +159,7 @@ func (g *Gateway) clean(text string) string {
 }
 
 // cleanText is clean for a field that protobuf requires to be UTF-8.
-func (g *Gateway) cleanText(text string) string { return gwv1.Text([]byte(g.clean(text))) }
+func (g *Gateway) cleanText(text string) string { return printable.UTF8([]byte(g.clean(text))) }
 
 // recordable is a caller's text as the log keeps it. Redacting comes first, or a cut could leave half a secret.
 func (g *Gateway) recordable(text string, limit int) []byte {

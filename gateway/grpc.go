@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"gw/gateway/config"
+	"gw/gateway/internal/wire"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
@@ -39,10 +40,10 @@ func (g *Gateway) newServer(door gwv1.Door) *grpc.Server {
 		grpc.MaxHeaderListSize(maxMetadata),
 		// Above gw's own limit, which refuses by name where this one would only make callers wait.
 		grpc.MaxConcurrentStreams(2 * runstate.MaxFlights),
-		grpc.StaticStreamWindowSize(gwv1.StreamWindow),
-		grpc.StaticConnWindowSize(gwv1.ConnWindow),
-		grpc.ForceServerCodecV2(gwv1.Codec{}),
-		grpc.WriteBufferSize(gwv1.SocketBuffer),
+		grpc.StaticStreamWindowSize(wire.StreamWindow),
+		grpc.StaticConnWindowSize(wire.ConnWindow),
+		grpc.ForceServerCodecV2(wire.Codec{}),
+		grpc.WriteBufferSize(wire.SocketBuffer),
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.WaitForHandlers(true),
 		// Stopping waits for handshakes, so by default one silent connection holds it up for two minutes.

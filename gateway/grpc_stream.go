@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	"gw/channels"
+	"gw/gateway/internal/wire"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -58,17 +60,17 @@ func streamedInput(ctx context.Context, stream gwv1.GatewayService_ExecuteStream
 		return nil, 0
 	}
 	// Two in turn: one is being read while the other is received.
-	part, other := new(gwv1.Part), new(gwv1.Part)
+	part, other := new(wire.Part), new(wire.Part)
 	input := readChunks(ctx, func() ([]byte, error) {
 		part, other = other, part
 		if err := stream.RecvMsg(part); err != nil {
 			return nil, err
 		}
-		if part.Field == gwv1.InputField {
+		if part.Field == wire.InputField {
 			return part.Data, nil
 		}
 		var message gwv1.ExecuteStreamRequest
-		err := message.UnmarshalVT(part.Whole)
+		err := proto.Unmarshal(part.Whole, &message)
 		if message.GetStart() != nil {
 			return nil, invalid("a stream has one start; open another stream for another action")
 		}
@@ -91,7 +93,7 @@ type sender struct {
 // outgoing is a head, or else a chunk.
 type outgoing struct {
 	head  *gwv1.HttpResponse
-	chunk gwv1.Chunk
+	chunk wire.Chunk
 }
 
 func newSender(stream gwv1.GatewayService_ExecuteStreamServer) *sender {
@@ -122,8 +124,8 @@ func (s *sender) send(ctx context.Context, next outgoing) error {
 func (s *sender) streams(ctx context.Context) channels.Streams {
 	return channels.Streams{
 		Head:   func(head *gwv1.HttpResponse) error { return s.send(ctx, outgoing{head: head}) },
-		Output: chunkWriter{ctx, s, gwv1.OutputField},
-		Stderr: chunkWriter{ctx, s, gwv1.StderrField},
+		Output: chunkWriter{ctx, s, wire.OutputField},
+		Stderr: chunkWriter{ctx, s, wire.StderrField},
 	}
 }
 
@@ -134,8 +136,8 @@ type chunkWriter struct {
 }
 
 func (w chunkWriter) Write(p []byte) (written int, err error) {
-	for piece := range slices.Chunk(p, gwv1.ChunkSize) {
-		if err := w.sender.send(w.ctx, outgoing{chunk: gwv1.NewChunk(w.field, piece)}); err != nil {
+	for piece := range slices.Chunk(p, wire.ChunkSize) {
+		if err := w.sender.send(w.ctx, outgoing{chunk: wire.NewChunk(w.field, piece)}); err != nil {
 			return written, err
 		}
 		written += len(piece)

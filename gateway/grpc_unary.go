@@ -9,15 +9,17 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"gw/audit"
 	"gw/channels"
+	"gw/gateway/internal/wire"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
 
 // maxUnaryResult leaves room in a message for trailers and the fields around the result.
-const maxUnaryResult = gwv1.MaxMessage - 64<<10
+const maxUnaryResult = wire.MaxMessage - 64<<10
 
 // gatewayServer is the gRPC door.
 type gatewayServer struct {
@@ -58,7 +60,7 @@ type collected struct {
 
 func (c *collected) setHead(head *gwv1.HttpResponse) error {
 	c.headers = head.GetHeaders()
-	c.size.Add(int64(head.SizeVT()))
+	c.size.Add(int64(proto.Size(head)))
 	return nil
 }
 

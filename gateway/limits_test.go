@@ -17,6 +17,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"gw/channels"
 	"gw/gateway"
@@ -91,8 +92,8 @@ func TestMalformedAndOversizedActionsAreRefusedByName(t *testing.T) {
 		}
 	}
 	for _, logged := range f.gw.Actions(f.run.ID) {
-		if logged.SizeVT() > 4096 {
-			t.Errorf("a refusal takes %d bytes of the log", logged.SizeVT())
+		if proto.Size(logged) > 4096 {
+			t.Errorf("a refusal takes %d bytes of the log", proto.Size(logged))
 		}
 	}
 	if _, err := f.run.Execute(t.Context(), execute(post("/", strings.Repeat("a", 17<<20)))); status.Code(err) != codes.ResourceExhausted {

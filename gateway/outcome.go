@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"gw/channels"
+	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
@@ -109,7 +110,7 @@ func (a *action) response(result channels.Result, endedAt int64) *gwv1.ExecuteRe
 	case gwv1.Channel_CHANNEL_HTTP:
 		response.Result = &gwv1.ExecuteResponse_Http{Http: &gwv1.HttpResponse{Status: *result.Status, Trailers: result.Trailers}}
 	case gwv1.Channel_CHANNEL_SSH:
-		response.Result = &gwv1.ExecuteResponse_Ssh{Ssh: &gwv1.SshResult{ExitCode: result.Status, Signal: gwv1.Text([]byte(result.Signal))}}
+		response.Result = &gwv1.ExecuteResponse_Ssh{Ssh: &gwv1.SshResult{ExitCode: result.Status, Signal: printable.UTF8([]byte(result.Signal))}}
 	}
 	return response
 }

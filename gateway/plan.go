@@ -10,8 +10,8 @@ import (
 	"gw/channels/httpchannel"
 	"gw/channels/sshchannel"
 	"gw/gateway/config"
+	"gw/gateway/internal/secrets"
 	"gw/gateway/policy"
-	"gw/gateway/secrets"
 	gwv1 "gw/proto/gw/v1"
 )
 

@@ -15,6 +15,7 @@ import (
 
 	"gw/gateway/client"
 	"gw/gateway/gwtest"
+	"gw/gateway/internal/wire"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
@@ -145,7 +146,7 @@ func TestACallerThatDoesNotReadIsCutOffAndHoldsNobodyUp(t *testing.T) {
 	f.eventually("the flood backs up", func() bool {
 		before := sent.Load()
 		time.Sleep(50 * time.Millisecond)
-		return before > gwv1.StreamWindow && sent.Load() == before
+		return before > wire.StreamWindow && sent.Load() == before
 	})
 	_, err = f.gw.NewRun(nil).Execute(t.Context(), execute(get("/")))
 	f.must(err)

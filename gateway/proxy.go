@@ -21,8 +21,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"gw/gateway/config"
+	"gw/gateway/internal/tcppeer"
 	"gw/gateway/localca"
-	"gw/gateway/tcppeer"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )

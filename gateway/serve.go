@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -73,7 +74,7 @@ func (g *Gateway) recordStart() {
 	if fleet := g.setup.Load().Fleet; fleet != nil {
 		node = fleet.Node
 	}
-	started := &gwv1.DaemonStarted{Version: g.options.Version, Node: gwv1.Text([]byte(node)), Uid: uint32(os.Geteuid()), Pid: uint32(os.Getpid())}
+	started := &gwv1.DaemonStarted{Version: g.options.Version, Node: printable.UTF8([]byte(node)), Uid: uint32(os.Geteuid()), Pid: uint32(os.Getpid())}
 	record := func() error {
 		return cmp.Or(g.record(&gwv1.Record{Event: &gwv1.Record_DaemonStarted{DaemonStarted: started}}), g.recordConfig(g.setup.Load().Config, nil))
 	}

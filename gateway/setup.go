@@ -12,7 +12,7 @@ import (
 	"gw/channels/httpchannel"
 	"gw/channels/sshchannel"
 	"gw/gateway/config"
-	"gw/gateway/secrets"
+	"gw/gateway/internal/secrets"
 	gwv1 "gw/proto/gw/v1"
 )
 

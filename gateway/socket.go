@@ -14,14 +14,15 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"gw/gateway/home"
-	"gw/janitor/supervise"
+	"gw/gateway/internal/wire"
+	"gw/janitor/mark"
 	gwv1 "gw/proto/gw/v1"
 )
 
 // listen takes over a socket's path. The home's lock is held, so a socket there that nobody answers is stale.
 func listen(path string, mode os.FileMode) (net.Listener, error) {
 	address := path
-	if len(path) > gwv1.MaxSocketPath {
+	if len(path) > wire.MaxSocketPath {
 		folder, err := os.Open(filepath.Dir(path))
 		if err != nil {
 			return nil, err
@@ -112,10 +113,10 @@ func (p peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.A
 		return nil, nil, err
 	}
 	// With the usual buffer a download stops for its reader several times in each chunk.
-	_ = conn.(*net.UnixConn).SetWriteBuffer(gwv1.StreamWindow)
+	_ = conn.(*net.UnixConn).SetWriteBuffer(wire.StreamWindow)
 	info := peerInfo{caller: caller}
 	if p.door == gwv1.Door_DOOR_ADMIN {
-		confined, err := supervise.Confined(conn.(syscall.Conn))
+		confined, err := mark.Confined(conn.(syscall.Conn))
 		info.confined = confined || err != nil
 	}
 	if conn, info.surplus = p.connections.admit(conn, caller); conn == nil {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -108,7 +109,7 @@ func Report(findings []Finding) *gwv1.ProcessesEnded {
 			continue
 		}
 		if report.Total++; report.Total <= maxListed {
-			process := &gwv1.EndedProcess{Pid: uint32(f.PID), Command: []byte(f.Command), Ports: f.Ports, RunId: gwv1.Text([]byte(f.RunID))}
+			process := &gwv1.EndedProcess{Pid: uint32(f.PID), Command: []byte(f.Command), Ports: f.Ports, RunId: printable.UTF8([]byte(f.RunID))}
 			report.Processes = append(report.Processes, process)
 		}
 	}

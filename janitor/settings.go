@@ -11,7 +11,7 @@ import (
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
-	"gw/proto/textfile"
+	"gw/channels/textfile"
 )
 
 // Mode is whether a sweep signals.

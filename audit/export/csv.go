@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"gw/audit"
+	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -72,7 +73,7 @@ var (
 
 // cell makes text that no spreadsheet takes for a formula, on one line.
 func cell(text string) string {
-	text = gwv1.Shorten(gwv1.Visible(text), maxCell)
+	text = printable.Shorten(printable.Visible(text), maxCell)
 	plainStart := text == "" || text[0] >= 'A' && text[0] <= 'z' || text[0] >= '0' && text[0] <= '9'
 	if plainStart && !strings.Contains(text, ";") || negativeNumber().MatchString(text) {
 		return text

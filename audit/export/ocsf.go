@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"gw/audit"
+	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -40,7 +41,7 @@ func OCSF(ctx context.Context, log *audit.Files, to io.Writer, version string) e
 	err = log.Records(ctx, func(record *gwv1.Record) error {
 		logID = cmp.Or(record.GetLogOpened().GetLogId(), logID)
 		if e := recordEvent(record); e != nil {
-			return write(e, record, fmt.Sprintf("%s:%d", gwv1.Visible(logID), record.Seq))
+			return write(e, record, fmt.Sprintf("%s:%d", printable.Visible(logID), record.Seq))
 		}
 		return nil
 	})
@@ -49,18 +50,18 @@ func OCSF(ctx context.Context, log *audit.Files, to io.Writer, version string) e
 
 func actionEvent(action *gwv1.LoggedAction) *event {
 	info, attempt := audit.Info(action), audit.Attempt(action)
-	service, target := gwv1.Visible(string(attempt.GetService())), gwv1.Visible(string(attempt.GetTarget()))
+	service, target := printable.Visible(string(attempt.GetService())), printable.Visible(string(attempt.GetTarget()))
 	e := apiEvent(audit.RunOf(action), attempt.GetCaller())
 	e.TypeUID, e.ActivityName = apiActivity(attempt.GetChannel(), target)
 	e.API = api{Operation: cmp.Or(target, "unknown"), Service: named{Name: service}, Request: named{UID: info.ActionId}}
-	e.API.Response.Code, e.Policy.Name = info.Status, gwv1.Visible(info.Rule)
-	e.StatusCode, e.StatusDetail = cmp.Or(info.Reason, info.Outcome), gwv1.Visible(info.Detail)
-	e.Message = info.Outcome + ": " + gwv1.Shorten(strings.TrimSpace(service+" "+target), 200)
+	e.API.Response.Code, e.Policy.Name = info.Status, printable.Visible(info.Rule)
+	e.StatusCode, e.StatusDetail = cmp.Or(info.Reason, info.Outcome), printable.Visible(info.Detail)
+	e.Message = info.Outcome + ": " + printable.Shorten(strings.TrimSpace(service+" "+target), 200)
 	e.StartTime, e.EndTime = action.First.Time/1e6, action.End.GetTime()/1e6
 	e.Unmapped = map[string]string{
 		"channel": info.Channel, "outcome": info.Outcome, "effect": info.Effect, "remote_stop": info.RemoteStop,
-		"secret": gwv1.Visible(action.First.GetActionStarted().GetSecret()), "request_id": gwv1.Visible(info.RequestId),
-		"run_id": gwv1.Visible(info.RunId), "run_ended_at": stamp(action.RunEndedAt),
+		"secret": printable.Visible(action.First.GetActionStarted().GetSecret()), "request_id": printable.Visible(info.RequestId),
+		"run_id": printable.Visible(info.RunId), "run_ended_at": stamp(action.RunEndedAt),
 	}
 	switch audit.Outcome(action) {
 	case gwv1.Outcome_OUTCOME_OK:
@@ -85,7 +86,7 @@ func actionEvent(action *gwv1.LoggedAction) *event {
 
 func apiEvent(runID string, caller *gwv1.Caller) *event {
 	e := &event{TypeUID: apiUnknown, SeverityID: severityInformational, StatusID: statusUnknown, ActionID: actionAllowed, Actor: actorOf(caller)}
-	e.Source.Name, e.Metadata.CorrelationUID = cmp.Or(gwv1.Word(caller.GetDoor()), "unknown"), gwv1.Visible(runID)
+	e.Source.Name, e.Metadata.CorrelationUID = cmp.Or(gwv1.Word(caller.GetDoor()), "unknown"), printable.Visible(runID)
 	// The class requires an actor, even where nothing is known of the caller.
 	if e.Actor.Session.UID = e.Metadata.CorrelationUID; e.Actor == (actor{}) {
 		e.Actor.AppName = "unknown"
@@ -137,9 +138,9 @@ func recordEvent(record *gwv1.Record) (e *event) {
 		e.API.Operation, e.Count, e.Message = "unknown", counted.Count, "refused: attempts that were only counted"
 	case *gwv1.Record_RunCreated:
 		e = change(entityCreate, "run", r.RunCreated.RunId, "created", r.RunCreated.By, nil)
-		e.Unmapped = map[string]string{"profile": gwv1.Visible(r.RunCreated.Profile), "deadline": stamp(r.RunCreated.Deadline.GetWall())}
+		e.Unmapped = map[string]string{"profile": printable.Visible(r.RunCreated.Profile), "deadline": stamp(r.RunCreated.Deadline.GetWall())}
 		for name, value := range r.RunCreated.Labels {
-			e.Unmapped["label_"+gwv1.Visible(name)] = gwv1.Visible(value)
+			e.Unmapped["label_"+printable.Visible(name)] = printable.Visible(value)
 		}
 	case *gwv1.Record_RunExtended:
 		e = change(entityUpdate, "run", r.RunExtended.RunId, "extended", r.RunExtended.By, nil)
@@ -163,10 +164,10 @@ func recordEvent(record *gwv1.Record) (e *event) {
 }
 
 func change(what activity, kind, name, word string, by *gwv1.Caller, note []byte) *event {
-	name = gwv1.Visible(name)
+	name = printable.Visible(name)
 	e := &event{
 		TypeUID: what, SeverityID: severityInformational, StatusID: statusSuccess, StatusCode: word, Message: kind + " " + name + ": " + word,
-		Entity: named{Type: kind, Name: name}, Actor: actorOf(by), Comment: gwv1.Visible(string(note)),
+		Entity: named{Type: kind, Name: name}, Actor: actorOf(by), Comment: printable.Visible(string(note)),
 	}
 	if kind == "run" {
 		e.Metadata.CorrelationUID = name

@@ -2,6 +2,7 @@ package report
 
 import (
 	"gw/audit"
+	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -38,7 +39,7 @@ func (f *findings) add(action *gwv1.LoggedAction) {
 	f.ofRun[attempt.GetRunId()]++
 	info := audit.Info(action)
 	f.Rows = append(f.Rows, &finding{
-		Run: info.RunId, Service: string(attempt.GetService()), Target: gwv1.Shorten(string(attempt.GetTarget()), maxText),
+		Run: info.RunId, Service: string(attempt.GetService()), Target: printable.Shorten(string(attempt.GetTarget()), maxText),
 		Reason: info.Reason, Effect: info.Effect, Stop: info.RemoteStop, Caller: attempt.GetCaller(), Seq: action.First.Seq,
 		Started: action.First.Time, Ended: action.End.GetTime(), RunEnded: action.RunEndedAt, id: string(attempt.GetActionId()),
 	})

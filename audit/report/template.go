@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -28,14 +29,14 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 		"style":     func() template.CSS { return template.CSS(pageCSS) },
 		"styleHash": func() string { return base64.StdEncoding.EncodeToString(styleSum[:]) },
 		// Every string from a log goes through one of these two.
-		"text":     func(text string) string { return gwv1.Visible(gwv1.Shorten(text, 2*maxText)) },
-		"name":     func(text string) string { return gwv1.Visible(gwv1.Shorten(text, 128)) },
+		"text":     func(text string) string { return printable.Visible(printable.Shorten(text, 2*maxText)) },
+		"name":     func(text string) string { return printable.Visible(printable.Shorten(text, 128)) },
 		"word":     gwv1.Word,
 		"number":   func(n uint64) string { return humanize.Comma(int64(n)) },
 		"count":    func(n uint64, noun string) string { return english.Plural(int(n), noun, "") },
 		"moment":   moment,
 		"between":  between,
-		"asString": gwv1.Text,
+		"asString": printable.UTF8,
 	}).Parse(pageHTML))
 })
 

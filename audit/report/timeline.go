@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"gw/audit"
+	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -118,7 +119,7 @@ func (t *timeline) add(action *gwv1.LoggedAction) {
 		l.columns[i] = max(l.columns[i], m)
 	}
 	if t.Drawn++; !t.Summed() {
-		title := fmt.Sprintf("%s %s: %s", moment(action.First.Time), gwv1.Word(audit.Outcome(action)), gwv1.Shorten(string(audit.Attempt(action).GetTarget()), maxTitle))
+		title := fmt.Sprintf("%s %s: %s", moment(action.First.Time), gwv1.Word(audit.Outcome(action)), printable.Shorten(string(audit.Attempt(action).GetTarget()), maxTitle))
 		l.bars = append(l.bars, bar{m, stroke(from, to), title})
 	}
 }

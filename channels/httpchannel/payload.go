@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"gw/channels"
-	gwv1 "gw/proto/gw/v1"
 )
 
 // smallBody is the most that is read before a request begins, and that HTTP/2 sends without waiting.
@@ -93,8 +92,8 @@ func (u *upload) Read(b []byte) (int, error) {
 }
 
 func (u *upload) pump() {
-	borrowed := gwv1.Buffers.Get(gwv1.ChunkSize)
-	defer gwv1.Buffers.Put(borrowed)
+	borrowed := channels.Buffers.Get(channels.ChunkSize)
+	defer channels.Buffers.Put(borrowed)
 	buf := *borrowed
 	for {
 		n, err := u.payload.stream.Read(buf)

@@ -18,7 +18,9 @@ const maxHeaderSize = 128 << 10
 
 // Request is a request as it will be sent, without the credential.
 type Request struct {
-	Method string
+	// Repeatable is set by the caller if the rules allowed the request outright, as a read.
+	Repeatable bool
+	Method     string
 	// Target is the path below the service's prefix, with any query.
 	Target string
 	Header http.Header

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"gw/channels"
-	"gw/proto/textfile"
+	"gw/channels/textfile"
 )
 
 const (

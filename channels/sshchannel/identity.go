@@ -10,7 +10,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"gw/channels"
-	"gw/proto/textfile"
+	"gw/channels/textfile"
 )
 
 // parsePrivateKey never passes the parser's error on, as that can quote the key.

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 
-	"gw/proto/textfile"
+	"gw/channels/textfile"
 )
 
 // addKnownHosts reads the format of sshd(8). The library's reader matches names otherwise than OpenSSH

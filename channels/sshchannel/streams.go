@@ -9,14 +9,13 @@ import (
 
 	"gw/channels"
 	"gw/channels/redact"
-	gwv1 "gw/proto/gw/v1"
 )
 
 // forwardInput may outlive the action, blocked on a caller that sends nothing.
 func (a *action) forwardInput() {
 	if a.input != nil {
-		chunk := gwv1.Buffers.Get(gwv1.ChunkSize)
-		defer gwv1.Buffers.Put(chunk)
+		chunk := channels.Buffers.Get(channels.ChunkSize)
+		defer channels.Buffers.Put(chunk)
 		for {
 			n, err := a.input.Read(*chunk)
 			// A command may exit without reading all its input.

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"gw/channels"
-	"gw/proto/textfile"
+	"gw/channels/textfile"
 )
 
 // trust is what one host may identify itself with.

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gw/audit"
-	"gw/gateway/review"
+	"gw/cmd/gw/internal/review"
 )
 
 func init() { register(newAuditCommand) }

@@ -14,8 +14,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"gw/audit"
+	"gw/cmd/gw/internal/review"
 	"gw/gateway/config"
-	"gw/gateway/review"
 	gwv1 "gw/proto/gw/v1"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"gw/audit"
 	"gw/audit/report"
-	"gw/gateway/review"
+	"gw/cmd/gw/internal/review"
 )
 
 // withAnchors gives a command that verifies its flags for checkpoints.

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"gw/audit"
-	"gw/gateway/backup"
-	"gw/proto/textfile"
+	"gw/channels/textfile"
+	"gw/cmd/gw/internal/backup"
 )
 
 func init() { register(newBackupCommand, newRestoreCommand) }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gw/gateway/demo"
+	"gw/cmd/gw/internal/demo"
 )
 
 func init() { register(newDemoCommand) }

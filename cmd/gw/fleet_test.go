@@ -20,7 +20,7 @@ import (
 
 	"gw/audit"
 	"gw/gateway/client"
-	"gw/gateway/fleet/fleettest"
+	"gw/gateway/fleettest"
 	"gw/gateway/gwtest"
 	"gw/gateway/home"
 	gwv1 "gw/proto/gw/v1"

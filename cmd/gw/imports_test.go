@@ -10,11 +10,11 @@ import (
 // mayImport lists, for each part, what it may import of gw besides itself.
 var mayImport = map[string][]string{
 	"gw/proto":          {},
-	"gw/audit":          {"gw/proto"},
+	"gw/audit":          {"gw/proto", "gw/channels"},
 	"gw/channels":       {"gw/proto"},
-	"gw/janitor":        {"gw/proto"},
+	"gw/janitor":        {"gw/proto", "gw/channels"},
 	"gw/runstate":       {"gw/proto", "gw/audit"},
-	"gw/gateway/client": {"gw/proto"},
+	"gw/gateway/client": {"gw/proto", "gw/channels", "gw/gateway"},
 	"gw/gateway":        {"gw/proto", "gw/audit", "gw/channels", "gw/janitor", "gw/runstate", "gw/gateway/client"},
 	"gw/cmd":            {"gw/proto", "gw/audit", "gw/channels", "gw/janitor", "gw/runstate", "gw/gateway/client", "gw/gateway"},
 	"gw/docs":           {"gw/proto", "gw/gateway/client"},

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gw/cmd/gw/internal/launch"
 	"gw/gateway/config"
-	"gw/gateway/launch"
 	"gw/janitor/supervise"
 )
 

@@ -6,8 +6,8 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
+	"gw/cmd/gw/internal/mcp"
 	"gw/gateway/client"
-	"gw/gateway/mcp"
 )
 
 func init() { register(newMCPCommand) }

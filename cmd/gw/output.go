@@ -11,11 +11,11 @@ import (
 	"time"
 	"unicode/utf16"
 
+	"gw/channels/printable"
+
 	"github.com/dustin/go-humanize/english"
 	"golang.org/x/term"
 	"google.golang.org/protobuf/types/known/timestamppb"
-
-	gwv1 "gw/proto/gw/v1"
 )
 
 // printJSON prints one object on one line. Characters that a terminal would obey are escaped.
@@ -26,7 +26,7 @@ func printJSON[T any](value T) error {
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	_, err := fmt.Println(gwv1.EscapeInvisible(strings.TrimSuffix(line.String(), "\n"), func(char string) string {
+	_, err := fmt.Println(printable.EscapeInvisible(strings.TrimSuffix(line.String(), "\n"), func(char string) string {
 		var escaped strings.Builder
 		for _, unit := range utf16.Encode([]rune(char)) {
 			fmt.Fprintf(&escaped, `\u%04x`, unit)
@@ -37,7 +37,7 @@ func printJSON[T any](value T) error {
 }
 
 // safe makes users' text fit for one line of a terminal: whatever is not visible is spelled out.
-func safe(text string) string { return gwv1.Visible(text) }
+func safe(text string) string { return printable.Visible(text) }
 
 // safeLines is safe for text whose line breaks are meant.
 func safeLines(text string) string {

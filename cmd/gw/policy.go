@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"gw/audit"
+	"gw/cmd/gw/internal/review"
 	"gw/gateway/config"
 	"gw/gateway/policy"
-	"gw/gateway/review"
 	gwv1 "gw/proto/gw/v1"
 )
 

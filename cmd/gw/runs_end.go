@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gw/audit"
+	"gw/channels/printable"
 	"gw/gateway/client"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -51,7 +52,7 @@ func newRunsExpireCommand(a *app) *cobra.Command {
 }
 
 // validText keeps an odd byte in an operator's words from failing the order that they explain.
-func validText(text string) string { return gwv1.Text([]byte(text)) }
+func validText(text string) string { return printable.UTF8([]byte(text)) }
 
 func newLockdownCommand(a *app) *cobra.Command {
 	var reason string

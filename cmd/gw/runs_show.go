@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gw/cmd/gw/internal/review"
 	"gw/gateway/client"
-	"gw/gateway/review"
 	gwv1 "gw/proto/gw/v1"
 )
 

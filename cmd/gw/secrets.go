@@ -17,11 +17,11 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"gw/channels/textfile"
 	"gw/gateway"
 	"gw/gateway/client"
 	"gw/gateway/config"
 	gwv1 "gw/proto/gw/v1"
-	"gw/proto/textfile"
 )
 
 func init() { register(newSecretsCommand) }

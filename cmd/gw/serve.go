@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"gw/cmd/gw/internal/launch"
 	"gw/gateway"
 	"gw/gateway/client"
-	"gw/gateway/launch"
 	gwv1 "gw/proto/gw/v1"
 )
 

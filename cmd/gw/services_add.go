@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gw/cmd/gw/internal/presets"
 	"gw/gateway/client"
 	"gw/gateway/config"
 	"gw/gateway/policy"
-	"gw/gateway/presets"
 	gwv1 "gw/proto/gw/v1"
 )
 

@@ -28,7 +28,7 @@ func needFile(t *testing.T, path string) {
 func TestSystemdAcceptsThePackagedUnits(t *testing.T) {
 	needFile(t, "/usr/bin/systemd-analyze")
 	for scope, pattern := range map[string]string{
-		"--system": "../../.packaging/system/*", "--user": "../../.packaging/user/* ../../gateway/launch/gw.service",
+		"--system": "../../.packaging/system/*", "--user": "../../.packaging/user/* ../../cmd/gw/internal/launch/gw.service",
 	} {
 		// The copies name a binary that exists.
 		verify := exec.Command("sh", "-ec", `for unit in `+pattern+`; do sed "s,=gw ,=$1 ," $unit >"$HOME/${unit##*/}"; done

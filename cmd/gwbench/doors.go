@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"gw/channels"
 	"gw/gateway/client"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -159,7 +160,7 @@ func (a *api) direct() door {
 	return a.b.overHTTP(pooled(a.caFile), a.url, http.Header{"Authorization": {"Bearer " + credential}})
 }
 
-var readBuffers = sync.Pool{New: func() any { return new([gwv1.ChunkSize]byte) }}
+var readBuffers = sync.Pool{New: func() any { return new([channels.ChunkSize]byte) }}
 
 func (b *bench) overHTTP(transport *http.Transport, origin string, header http.Header) door {
 	// So the plain proxy decodes a gzip reply, as gw does.
@@ -179,7 +180,7 @@ func (b *bench) overHTTP(transport *http.Transport, origin string, header http.H
 			return err
 		}
 		defer reply.Body.Close()
-		buffer := readBuffers.Get().(*[gwv1.ChunkSize]byte)
+		buffer := readBuffers.Get().(*[channels.ChunkSize]byte)
 		defer readBuffers.Put(buffer)
 		var size counter
 		_, err = io.CopyBuffer(e.sink(&size), reply.Body, buffer[:])

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -10,9 +9,8 @@ import (
 
 	"gw/audit"
 	"gw/gateway/client"
-	"gw/gateway/config"
-	"gw/gateway/fleet"
-	"gw/gateway/fleet/fleettest"
+	"gw/gateway/fleettest"
+	"gw/gateway/fleettest/barenode"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
@@ -63,16 +61,13 @@ func fleetRow(b *bench) {
 }
 
 // simulate starts a node inside this process. It has a real log and its own connections to etcd, and no doors.
-func (b *bench) simulate(cluster *fleettest.Cluster, name string) *fleet.Node {
-	dir, clock, settings := b.folder(), must(runstate.SystemClock()), &config.Fleet{Node: name}
-	for _, address := range cluster.Addresses() {
-		settings.Endpoints = append(settings.Endpoints, "http://"+address)
-	}
+func (b *bench) simulate(cluster *fleettest.Cluster, name string) *barenode.Node {
+	dir, clock := b.folder(), must(runstate.SystemClock())
 	log := must(audit.Open(audit.Options{Dir: dir}))
 	b.cleanup(func() { check(log.Close()) })
 	runs := must(runstate.Open(log, clock, runstate.Events{}))
 	b.cleanup(runs.Close)
-	node := must(fleet.Join(fleet.Options{Settings: settings, Home: dir, Runs: runs, Log: log, Clock: clock, Logger: slog.New(slog.DiscardHandler)}))
+	node := must(barenode.Join(cluster, name, dir, runs, log, clock))
 	b.cleanup(node.Close)
 	b.await("a node to join", func() bool { return node.Err() == nil })
 	return node
@@ -80,7 +75,7 @@ func (b *bench) simulate(cluster *fleettest.Cluster, name string) *fleet.Node {
 
 func bigFleetRow(b *bench) {
 	cluster := b.newEtcd()
-	nodes, runs := make([]*fleet.Node, max(2, b.scaled(100))), make([]*runstate.Run, b.scaled(10_000))
+	nodes, runs := make([]*barenode.Node, max(2, b.scaled(100))), make([]*runstate.Run, b.scaled(10_000))
 	for i := range nodes {
 		nodes[i] = b.simulate(cluster, fmt.Sprint("node-", i))
 	}

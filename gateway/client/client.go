@@ -24,6 +24,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"gw/gateway/internal/wire"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -67,11 +68,11 @@ func Dial(socket, token string) (*Client, error) {
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.6, MaxDelay: time.Second},
 			MinConnectTimeout: 20 * time.Second,
 		}),
-		grpc.WithStaticStreamWindowSize(gwv1.StreamWindow),
-		grpc.WithStaticConnWindowSize(gwv1.ConnWindow),
-		grpc.WithWriteBufferSize(gwv1.SocketBuffer),
-		grpc.WithReadBufferSize(gwv1.SocketBuffer),
-		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(gwv1.Codec{})),
+		grpc.WithStaticStreamWindowSize(wire.StreamWindow),
+		grpc.WithStaticConnWindowSize(wire.ConnWindow),
+		grpc.WithWriteBufferSize(wire.SocketBuffer),
+		grpc.WithReadBufferSize(wire.SocketBuffer),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(wire.Codec{})),
 		grpc.WithDisableRetry(),
 	}
 	if token != "" {
@@ -135,7 +136,7 @@ func Each[M any](stream grpc.ServerStreamingClient[M], visit func(*M) error) err
 
 // DialUnix connects to a socket, even one whose path is too long for an address.
 func DialUnix(ctx context.Context, path string) (net.Conn, error) {
-	if len(path) > gwv1.MaxSocketPath {
+	if len(path) > wire.MaxSocketPath {
 		fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return nil, &os.PathError{Op: "open", Path: path, Err: err}

@@ -7,6 +7,10 @@ import (
 	"fmt"
 	"io"
 
+	"google.golang.org/protobuf/proto"
+
+	"gw/channels/buffers"
+	"gw/gateway/internal/wire"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -46,7 +50,7 @@ func (c *Client) Stream(ctx context.Context, request *gwv1.ExecuteRequest, strea
 			}
 		}()
 	}
-	for part := new(gwv1.Part); ; {
+	for part := new(wire.Part); ; {
 		if err := stream.RecvMsg(part); err != nil {
 			return nil, cmp.Or(context.Cause(ctx), err)
 		}
@@ -57,15 +61,15 @@ func (c *Client) Stream(ctx context.Context, request *gwv1.ExecuteRequest, strea
 }
 
 // take passes one message on, or returns it if it is the end.
-func (s Streams) take(part *gwv1.Part) (*gwv1.ExecuteResponse, error) {
+func (s Streams) take(part *wire.Part) (*gwv1.ExecuteResponse, error) {
 	switch part.Field {
-	case gwv1.OutputField:
+	case wire.OutputField:
 		return nil, write(s.Output, part.Data)
-	case gwv1.StderrField:
+	case wire.StderrField:
 		return nil, write(s.Stderr, part.Data)
 	}
 	var message gwv1.ExecuteStreamResponse
-	if err := message.UnmarshalVT(part.Whole); err != nil {
+	if err := proto.Unmarshal(part.Whole, &message); err != nil {
 		return nil, err
 	}
 	if head := message.GetHead(); head != nil && s.Head != nil {
@@ -74,12 +78,14 @@ func (s Streams) take(part *gwv1.Part) (*gwv1.ExecuteResponse, error) {
 	return message.GetEnd(), errors.Join(write(s.Output, message.GetOutput()), write(s.Stderr, message.GetStderr()))
 }
 
+var inputBuffers buffers.Pool
+
 func sendInput(stream gwv1.GatewayService_ExecuteStreamClient, input io.Reader) error {
-	buffer := gwv1.Buffers.Get(gwv1.ChunkSize)
-	defer gwv1.Buffers.Put(buffer)
+	buffer := inputBuffers.Get(wire.ChunkSize)
+	defer inputBuffers.Put(buffer)
 	for {
 		n, err := input.Read(*buffer)
-		if n > 0 && stream.SendMsg(gwv1.NewChunk(gwv1.InputField, (*buffer)[:n])) != nil {
+		if n > 0 && stream.SendMsg(wire.NewChunk(wire.InputField, (*buffer)[:n])) != nil {
 			return nil // RecvMsg reports why the stream ended.
 		}
 		if errors.Is(err, io.EOF) {

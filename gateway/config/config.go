@@ -14,8 +14,8 @@ import (
 
 	"gw/channels/httpchannel"
 	"gw/channels/sshchannel"
+	"gw/gateway/internal/secrets"
 	"gw/gateway/policy"
-	"gw/gateway/secrets"
 )
 
 // Config is a configuration with no faults. Its paths are absolute, but for a profile's.
@@ -54,6 +54,8 @@ type Config struct {
 const (
 	// ProxyOff is the Proxy of a gateway that has none.
 	ProxyOff = "off"
+	// HostNetwork is the Network of a profile whose runs share the host's.
+	HostNetwork = "host"
 	// DefaultProfile is the profile of a run that names none.
 	DefaultProfile = "default"
 	// DefaultTTL is a run's time to live if its profile gives none.
@@ -75,9 +77,16 @@ type Profile struct {
 	MaxTTL     time.Duration `toml:"max_ttl"`
 	MaxActions uint64        `toml:"max_actions"`
 	Rate       Rate          `toml:"rate"`
-	// Hide and Expose are as written, because ~ is the home of whoever starts the run.
-	Hide   []string `toml:"hide"`
-	Expose []string `toml:"expose"`
+	// Hide, Expose and Write are as written, because ~ is the home of whoever starts the run.
+	Hide     []string `toml:"hide"`
+	Expose   []string `toml:"expose"`
+	Write    []string `toml:"write"`
+	PassEnv  []string `toml:"pass_env"`
+	ReadOnly bool     `toml:"read_only"`
+	// Publish is nil unless it is written.
+	Publish *bool `toml:"publish"`
+	// Network is HostNetwork, or empty for a network of the run's own.
+	Network string `toml:"network"`
 }
 
 // Fleet is the [fleet] table.

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"gw/gateway/config"
-	"gw/gateway/secrets"
+	"gw/gateway/internal/secrets"
 )
 
 const hostKey = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBDYHkMlW1HPMhyyIlwGfuSIvY2bUfrNVdJ8qQrU2v7Y"

@@ -13,7 +13,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
-	"gw/proto/textfile"
+	"gw/channels/textfile"
 )
 
 const maxFileSize = 4 << 20

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"gw/gateway/secrets"
+	"gw/gateway/internal/secrets"
 )
 
 const maxFaultsShown = 100

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"gw/gateway/internal/secrets"
 	"gw/gateway/policy"
 )
 
@@ -25,6 +26,15 @@ func (c *checker) profiles(config *Config, services map[string]policy.Service) {
 		profile.TTL = cmp.Or(profile.TTL, min(DefaultTTL, cmp.Or(profile.MaxTTL, DefaultTTL)))
 		c.userPaths(at.child("hide"), profile.Hide)
 		c.userPaths(at.child("expose"), profile.Expose)
+		c.userPaths(at.child("write"), profile.Write)
+		for i, name := range profile.PassEnv {
+			if item := at.child("pass_env").item(i); !c.broken[item] && (!variablePattern().MatchString(name) || secrets.LooksLikeValue(name)) {
+				c.fault(item, `%s.pass_env: takes the names of variables, such as "SENTRY_KEY", with no $ and no value`, at)
+			}
+		}
+		if profile.Network != "" && profile.Network != HostNetwork {
+			c.fault(at.child("network"), `%s.network: must be "host"; leave it out for a network of the run's own`, at)
+		}
 
 		var faults []*policy.RuleError
 		profile.Policy, faults = policy.Compile(profile.Rules, services)

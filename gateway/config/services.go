@@ -11,13 +11,16 @@ import (
 
 	"gw/channels"
 	"gw/channels/sshchannel"
+	"gw/gateway/internal/secrets"
 	"gw/gateway/policy"
-	"gw/gateway/secrets"
 	"gw/gateway/typo"
 	gwv1 "gw/proto/gw/v1"
 )
 
 const nameRule = "a name is up to 64 letters, digits and ._- and begins with a letter or digit"
+
+// IsName reports whether a service, a profile or a secret can have this name.
+func IsName(name string) bool { return secrets.IsName(name) }
 
 var (
 	variablePattern = lazyRegexp(`^[A-Za-z_]\w*$`)

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"gw/gateway/home"
-	"gw/gateway/secrets"
+	"gw/gateway/internal/secrets"
 )
 
 // settings checks the keys above the first table.

@@ -20,7 +20,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"gw/proto/textfile"
+	"gw/channels/textfile"
 )
 
 const (

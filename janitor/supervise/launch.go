@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 
+	"gw/janitor/mark"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -82,7 +84,7 @@ func (j *job) confine() (*view, error) {
 	if err := unix.Chdir(dir); err != nil && !errors.Is(err, unix.EACCES) {
 		return nil, fmt.Errorf("a run cannot work in %s (%w); change to another directory", dir, err)
 	}
-	if err := errors.Join(mark(), restrict(j.SharesGroup)); err != nil {
+	if err := errors.Join(mark.Set(), restrict(j.SharesGroup)); err != nil {
 		return nil, fmt.Errorf("cannot confine the command: %w", err)
 	}
 	return v, nil

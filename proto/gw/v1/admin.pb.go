@@ -420,7 +420,9 @@ type CreateRunRequest struct {
 	// How `gw run` holds its processes.
 	Supervision Supervision `protobuf:"varint,5,opt,name=supervision,proto3,enum=gw.v1.Supervision" json:"supervision,omitempty"`
 	// The NAME=VALUE entries that its processes would inherit, to be checked for secrets. Not recorded.
-	InheritedEnv  [][]byte `protobuf:"bytes,6,rep,name=inherited_env,json=inheritedEnv,proto3" json:"inherited_env,omitempty"`
+	InheritedEnv [][]byte `protobuf:"bytes,6,rep,name=inherited_env,json=inheritedEnv,proto3" json:"inherited_env,omitempty"`
+	// What `gw run` itself seals the run with. The gateway adds what the profile says.
+	Seal          *Seal `protobuf:"bytes,7,opt,name=seal,proto3" json:"seal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -497,6 +499,13 @@ func (x *CreateRunRequest) GetInheritedEnv() [][]byte {
 	return nil
 }
 
+func (x *CreateRunRequest) GetSeal() *Seal {
+	if x != nil {
+		return x.Seal
+	}
+	return nil
+}
+
 // CreateRunResponse is all that a run's processes need.
 type CreateRunResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -512,8 +521,18 @@ type CreateRunResponse struct {
 	RemoveEnv []string `protobuf:"bytes,5,rep,name=remove_env,json=removeEnv,proto3" json:"remove_env,omitempty"`
 	// Paths to hide from a confined run: the gateway's own, and the profile's.
 	Hide []string `protobuf:"bytes,6,rep,name=hide,proto3" json:"hide,omitempty"`
-	// Paths that the profile leaves visible, though they are usually hidden.
-	Expose        []string `protobuf:"bytes,7,rep,name=expose,proto3" json:"expose,omitempty"`
+	// More paths that a sealed run can read.
+	Expose []string `protobuf:"bytes,7,rep,name=expose,proto3" json:"expose,omitempty"`
+	// More paths that it can change.
+	Write []string `protobuf:"bytes,8,rep,name=write,proto3" json:"write,omitempty"`
+	// Inherited variables that it keeps, though they look like credentials.
+	PassEnv []string `protobuf:"bytes,9,rep,name=pass_env,json=passEnv,proto3" json:"pass_env,omitempty"`
+	// True if it cannot change even its working folder.
+	ReadOnly bool `protobuf:"varint,10,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// True if it shares the host's network.
+	HostNetwork bool `protobuf:"varint,11,opt,name=host_network,json=hostNetwork,proto3" json:"host_network,omitempty"`
+	// True if its ports appear on the host's loopback.
+	Publish       bool `protobuf:"varint,12,opt,name=publish,proto3" json:"publish,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -595,6 +614,41 @@ func (x *CreateRunResponse) GetExpose() []string {
 		return x.Expose
 	}
 	return nil
+}
+
+func (x *CreateRunResponse) GetWrite() []string {
+	if x != nil {
+		return x.Write
+	}
+	return nil
+}
+
+func (x *CreateRunResponse) GetPassEnv() []string {
+	if x != nil {
+		return x.PassEnv
+	}
+	return nil
+}
+
+func (x *CreateRunResponse) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+func (x *CreateRunResponse) GetHostNetwork() bool {
+	if x != nil {
+		return x.HostNetwork
+	}
+	return false
+}
+
+func (x *CreateRunResponse) GetPublish() bool {
+	if x != nil {
+		return x.Publish
+	}
+	return false
 }
 
 // GetRunRequest names a run.
@@ -2386,17 +2440,18 @@ const file_gw_v1_admin_proto_rawDesc = "" +
 	"\rReloadRequest\"E\n" +
 	"\x0eReloadResponse\x12\x17\n" +
 	"\acut_off\x18\x01 \x01(\rR\x06cutOff\x12\x1a\n" +
-	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\xc3\x02\n" +
+	"\bwarnings\x18\x02 \x03(\tR\bwarnings\"\xe4\x02\n" +
 	"\x10CreateRunRequest\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x18\n" +
 	"\aprofile\x18\x02 \x01(\tR\aprofile\x12+\n" +
 	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12;\n" +
 	"\x06labels\x18\x04 \x03(\v2#.gw.v1.CreateRunRequest.LabelsEntryR\x06labels\x124\n" +
 	"\vsupervision\x18\x05 \x01(\x0e2\x12.gw.v1.SupervisionR\vsupervision\x12#\n" +
-	"\rinherited_env\x18\x06 \x03(\fR\finheritedEnv\x1a9\n" +
+	"\rinherited_env\x18\x06 \x03(\fR\finheritedEnv\x12\x1f\n" +
+	"\x04seal\x18\a \x01(\v2\v.gw.v1.SealR\x04seal\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x97\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa2\x03\n" +
 	"\x11CreateRunResponse\x12\x1c\n" +
 	"\x03run\x18\x01 \x01(\v2\n" +
 	".gw.v1.RunR\x03run\x12\x14\n" +
@@ -2406,7 +2461,13 @@ const file_gw_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"remove_env\x18\x05 \x03(\tR\tremoveEnv\x12\x12\n" +
 	"\x04hide\x18\x06 \x03(\tR\x04hide\x12\x16\n" +
-	"\x06expose\x18\a \x03(\tR\x06expose\x1a6\n" +
+	"\x06expose\x18\a \x03(\tR\x06expose\x12\x14\n" +
+	"\x05write\x18\b \x03(\tR\x05write\x12\x19\n" +
+	"\bpass_env\x18\t \x03(\tR\apassEnv\x12\x1b\n" +
+	"\tread_only\x18\n" +
+	" \x01(\bR\breadOnly\x12!\n" +
+	"\fhost_network\x18\v \x01(\bR\vhostNetwork\x12\x18\n" +
+	"\apublish\x18\f \x01(\bR\apublish\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"&\n" +
@@ -2598,18 +2659,19 @@ var file_gw_v1_admin_proto_goTypes = []any{
 	(*ServiceInfo)(nil),             // 44: gw.v1.ServiceInfo
 	(*durationpb.Duration)(nil),     // 45: google.protobuf.Duration
 	(Supervision)(0),                // 46: gw.v1.Supervision
-	(*Run)(nil),                     // 47: gw.v1.Run
-	(*ActionInfo)(nil),              // 48: gw.v1.ActionInfo
-	(*ProcessesEnded)(nil),          // 49: gw.v1.ProcessesEnded
-	(*Header)(nil),                  // 50: gw.v1.Header
-	(*ListActionsRequest)(nil),      // 51: gw.v1.ListActionsRequest
-	(*GetCheckpointRequest)(nil),    // 52: gw.v1.GetCheckpointRequest
-	(*SnapshotRequest)(nil),         // 53: gw.v1.SnapshotRequest
-	(*RotateLogRequest)(nil),        // 54: gw.v1.RotateLogRequest
-	(*ListActionsResponse)(nil),     // 55: gw.v1.ListActionsResponse
-	(*GetCheckpointResponse)(nil),   // 56: gw.v1.GetCheckpointResponse
-	(*SnapshotResponse)(nil),        // 57: gw.v1.SnapshotResponse
-	(*RotateLogResponse)(nil),       // 58: gw.v1.RotateLogResponse
+	(*Seal)(nil),                    // 47: gw.v1.Seal
+	(*Run)(nil),                     // 48: gw.v1.Run
+	(*ActionInfo)(nil),              // 49: gw.v1.ActionInfo
+	(*ProcessesEnded)(nil),          // 50: gw.v1.ProcessesEnded
+	(*Header)(nil),                  // 51: gw.v1.Header
+	(*ListActionsRequest)(nil),      // 52: gw.v1.ListActionsRequest
+	(*GetCheckpointRequest)(nil),    // 53: gw.v1.GetCheckpointRequest
+	(*SnapshotRequest)(nil),         // 54: gw.v1.SnapshotRequest
+	(*RotateLogRequest)(nil),        // 55: gw.v1.RotateLogRequest
+	(*ListActionsResponse)(nil),     // 56: gw.v1.ListActionsResponse
+	(*GetCheckpointResponse)(nil),   // 57: gw.v1.GetCheckpointResponse
+	(*SnapshotResponse)(nil),        // 58: gw.v1.SnapshotResponse
+	(*RotateLogResponse)(nil),       // 59: gw.v1.RotateLogResponse
 }
 var file_gw_v1_admin_proto_depIdxs = []int32{
 	43, // 0: gw.v1.GetStatusResponse.started_at:type_name -> google.protobuf.Timestamp
@@ -2619,79 +2681,80 @@ var file_gw_v1_admin_proto_depIdxs = []int32{
 	45, // 4: gw.v1.CreateRunRequest.ttl:type_name -> google.protobuf.Duration
 	41, // 5: gw.v1.CreateRunRequest.labels:type_name -> gw.v1.CreateRunRequest.LabelsEntry
 	46, // 6: gw.v1.CreateRunRequest.supervision:type_name -> gw.v1.Supervision
-	47, // 7: gw.v1.CreateRunResponse.run:type_name -> gw.v1.Run
-	42, // 8: gw.v1.CreateRunResponse.env:type_name -> gw.v1.CreateRunResponse.EnvEntry
-	47, // 9: gw.v1.GetRunResponse.run:type_name -> gw.v1.Run
-	47, // 10: gw.v1.ListRunsResponse.run:type_name -> gw.v1.Run
-	47, // 11: gw.v1.WatchRunResponse.run:type_name -> gw.v1.Run
-	45, // 12: gw.v1.ExtendRunRequest.ttl:type_name -> google.protobuf.Duration
-	47, // 13: gw.v1.ExtendRunResponse.run:type_name -> gw.v1.Run
-	19, // 14: gw.v1.FinishRunResponse.ending:type_name -> gw.v1.Ending
-	19, // 15: gw.v1.ExpireRunsResponse.ending:type_name -> gw.v1.Ending
-	47, // 16: gw.v1.Ending.runs:type_name -> gw.v1.Run
-	48, // 17: gw.v1.Ending.unconfirmed_stops:type_name -> gw.v1.ActionInfo
-	2,  // 18: gw.v1.Ending.pending_nodes:type_name -> gw.v1.Node
-	20, // 19: gw.v1.Ending.unconfirmed_elsewhere:type_name -> gw.v1.NodeRun
-	19, // 20: gw.v1.LockdownResponse.ending:type_name -> gw.v1.Ending
-	49, // 21: gw.v1.ReportProcessesRequest.report:type_name -> gw.v1.ProcessesEnded
-	33, // 22: gw.v1.SetSecretResponse.secret:type_name -> gw.v1.SecretInfo
-	33, // 23: gw.v1.GenerateKeyResponse.secret:type_name -> gw.v1.SecretInfo
-	33, // 24: gw.v1.ListSecretsResponse.secrets:type_name -> gw.v1.SecretInfo
-	43, // 25: gw.v1.SecretInfo.updated_at:type_name -> google.protobuf.Timestamp
-	38, // 26: gw.v1.ListApprovalsResponse.approval:type_name -> gw.v1.Approval
-	50, // 27: gw.v1.Approval.headers:type_name -> gw.v1.Header
-	43, // 28: gw.v1.Approval.asked_at:type_name -> google.protobuf.Timestamp
-	43, // 29: gw.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
-	38, // 30: gw.v1.DecideApprovalResponse.approval:type_name -> gw.v1.Approval
-	0,  // 31: gw.v1.AdminService.GetStatus:input_type -> gw.v1.GetStatusRequest
-	3,  // 32: gw.v1.AdminService.Reload:input_type -> gw.v1.ReloadRequest
-	5,  // 33: gw.v1.AdminService.CreateRun:input_type -> gw.v1.CreateRunRequest
-	7,  // 34: gw.v1.AdminService.GetRun:input_type -> gw.v1.GetRunRequest
-	9,  // 35: gw.v1.AdminService.ListRuns:input_type -> gw.v1.ListRunsRequest
-	11, // 36: gw.v1.AdminService.WatchRun:input_type -> gw.v1.WatchRunRequest
-	13, // 37: gw.v1.AdminService.ExtendRun:input_type -> gw.v1.ExtendRunRequest
-	15, // 38: gw.v1.AdminService.FinishRun:input_type -> gw.v1.FinishRunRequest
-	17, // 39: gw.v1.AdminService.ExpireRuns:input_type -> gw.v1.ExpireRunsRequest
-	21, // 40: gw.v1.AdminService.Lockdown:input_type -> gw.v1.LockdownRequest
-	23, // 41: gw.v1.AdminService.Unlock:input_type -> gw.v1.UnlockRequest
-	25, // 42: gw.v1.AdminService.ReportProcesses:input_type -> gw.v1.ReportProcessesRequest
-	27, // 43: gw.v1.AdminService.SetSecret:input_type -> gw.v1.SetSecretRequest
-	29, // 44: gw.v1.AdminService.GenerateKey:input_type -> gw.v1.GenerateKeyRequest
-	31, // 45: gw.v1.AdminService.ListSecrets:input_type -> gw.v1.ListSecretsRequest
-	34, // 46: gw.v1.AdminService.RemoveSecret:input_type -> gw.v1.RemoveSecretRequest
-	36, // 47: gw.v1.AdminService.ListApprovals:input_type -> gw.v1.ListApprovalsRequest
-	39, // 48: gw.v1.AdminService.DecideApproval:input_type -> gw.v1.DecideApprovalRequest
-	51, // 49: gw.v1.AdminService.ListActions:input_type -> gw.v1.ListActionsRequest
-	52, // 50: gw.v1.AdminService.GetCheckpoint:input_type -> gw.v1.GetCheckpointRequest
-	53, // 51: gw.v1.AdminService.Snapshot:input_type -> gw.v1.SnapshotRequest
-	54, // 52: gw.v1.AdminService.RotateLog:input_type -> gw.v1.RotateLogRequest
-	1,  // 53: gw.v1.AdminService.GetStatus:output_type -> gw.v1.GetStatusResponse
-	4,  // 54: gw.v1.AdminService.Reload:output_type -> gw.v1.ReloadResponse
-	6,  // 55: gw.v1.AdminService.CreateRun:output_type -> gw.v1.CreateRunResponse
-	8,  // 56: gw.v1.AdminService.GetRun:output_type -> gw.v1.GetRunResponse
-	10, // 57: gw.v1.AdminService.ListRuns:output_type -> gw.v1.ListRunsResponse
-	12, // 58: gw.v1.AdminService.WatchRun:output_type -> gw.v1.WatchRunResponse
-	14, // 59: gw.v1.AdminService.ExtendRun:output_type -> gw.v1.ExtendRunResponse
-	16, // 60: gw.v1.AdminService.FinishRun:output_type -> gw.v1.FinishRunResponse
-	18, // 61: gw.v1.AdminService.ExpireRuns:output_type -> gw.v1.ExpireRunsResponse
-	22, // 62: gw.v1.AdminService.Lockdown:output_type -> gw.v1.LockdownResponse
-	24, // 63: gw.v1.AdminService.Unlock:output_type -> gw.v1.UnlockResponse
-	26, // 64: gw.v1.AdminService.ReportProcesses:output_type -> gw.v1.ReportProcessesResponse
-	28, // 65: gw.v1.AdminService.SetSecret:output_type -> gw.v1.SetSecretResponse
-	30, // 66: gw.v1.AdminService.GenerateKey:output_type -> gw.v1.GenerateKeyResponse
-	32, // 67: gw.v1.AdminService.ListSecrets:output_type -> gw.v1.ListSecretsResponse
-	35, // 68: gw.v1.AdminService.RemoveSecret:output_type -> gw.v1.RemoveSecretResponse
-	37, // 69: gw.v1.AdminService.ListApprovals:output_type -> gw.v1.ListApprovalsResponse
-	40, // 70: gw.v1.AdminService.DecideApproval:output_type -> gw.v1.DecideApprovalResponse
-	55, // 71: gw.v1.AdminService.ListActions:output_type -> gw.v1.ListActionsResponse
-	56, // 72: gw.v1.AdminService.GetCheckpoint:output_type -> gw.v1.GetCheckpointResponse
-	57, // 73: gw.v1.AdminService.Snapshot:output_type -> gw.v1.SnapshotResponse
-	58, // 74: gw.v1.AdminService.RotateLog:output_type -> gw.v1.RotateLogResponse
-	53, // [53:75] is the sub-list for method output_type
-	31, // [31:53] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	47, // 7: gw.v1.CreateRunRequest.seal:type_name -> gw.v1.Seal
+	48, // 8: gw.v1.CreateRunResponse.run:type_name -> gw.v1.Run
+	42, // 9: gw.v1.CreateRunResponse.env:type_name -> gw.v1.CreateRunResponse.EnvEntry
+	48, // 10: gw.v1.GetRunResponse.run:type_name -> gw.v1.Run
+	48, // 11: gw.v1.ListRunsResponse.run:type_name -> gw.v1.Run
+	48, // 12: gw.v1.WatchRunResponse.run:type_name -> gw.v1.Run
+	45, // 13: gw.v1.ExtendRunRequest.ttl:type_name -> google.protobuf.Duration
+	48, // 14: gw.v1.ExtendRunResponse.run:type_name -> gw.v1.Run
+	19, // 15: gw.v1.FinishRunResponse.ending:type_name -> gw.v1.Ending
+	19, // 16: gw.v1.ExpireRunsResponse.ending:type_name -> gw.v1.Ending
+	48, // 17: gw.v1.Ending.runs:type_name -> gw.v1.Run
+	49, // 18: gw.v1.Ending.unconfirmed_stops:type_name -> gw.v1.ActionInfo
+	2,  // 19: gw.v1.Ending.pending_nodes:type_name -> gw.v1.Node
+	20, // 20: gw.v1.Ending.unconfirmed_elsewhere:type_name -> gw.v1.NodeRun
+	19, // 21: gw.v1.LockdownResponse.ending:type_name -> gw.v1.Ending
+	50, // 22: gw.v1.ReportProcessesRequest.report:type_name -> gw.v1.ProcessesEnded
+	33, // 23: gw.v1.SetSecretResponse.secret:type_name -> gw.v1.SecretInfo
+	33, // 24: gw.v1.GenerateKeyResponse.secret:type_name -> gw.v1.SecretInfo
+	33, // 25: gw.v1.ListSecretsResponse.secrets:type_name -> gw.v1.SecretInfo
+	43, // 26: gw.v1.SecretInfo.updated_at:type_name -> google.protobuf.Timestamp
+	38, // 27: gw.v1.ListApprovalsResponse.approval:type_name -> gw.v1.Approval
+	51, // 28: gw.v1.Approval.headers:type_name -> gw.v1.Header
+	43, // 29: gw.v1.Approval.asked_at:type_name -> google.protobuf.Timestamp
+	43, // 30: gw.v1.Approval.expires_at:type_name -> google.protobuf.Timestamp
+	38, // 31: gw.v1.DecideApprovalResponse.approval:type_name -> gw.v1.Approval
+	0,  // 32: gw.v1.AdminService.GetStatus:input_type -> gw.v1.GetStatusRequest
+	3,  // 33: gw.v1.AdminService.Reload:input_type -> gw.v1.ReloadRequest
+	5,  // 34: gw.v1.AdminService.CreateRun:input_type -> gw.v1.CreateRunRequest
+	7,  // 35: gw.v1.AdminService.GetRun:input_type -> gw.v1.GetRunRequest
+	9,  // 36: gw.v1.AdminService.ListRuns:input_type -> gw.v1.ListRunsRequest
+	11, // 37: gw.v1.AdminService.WatchRun:input_type -> gw.v1.WatchRunRequest
+	13, // 38: gw.v1.AdminService.ExtendRun:input_type -> gw.v1.ExtendRunRequest
+	15, // 39: gw.v1.AdminService.FinishRun:input_type -> gw.v1.FinishRunRequest
+	17, // 40: gw.v1.AdminService.ExpireRuns:input_type -> gw.v1.ExpireRunsRequest
+	21, // 41: gw.v1.AdminService.Lockdown:input_type -> gw.v1.LockdownRequest
+	23, // 42: gw.v1.AdminService.Unlock:input_type -> gw.v1.UnlockRequest
+	25, // 43: gw.v1.AdminService.ReportProcesses:input_type -> gw.v1.ReportProcessesRequest
+	27, // 44: gw.v1.AdminService.SetSecret:input_type -> gw.v1.SetSecretRequest
+	29, // 45: gw.v1.AdminService.GenerateKey:input_type -> gw.v1.GenerateKeyRequest
+	31, // 46: gw.v1.AdminService.ListSecrets:input_type -> gw.v1.ListSecretsRequest
+	34, // 47: gw.v1.AdminService.RemoveSecret:input_type -> gw.v1.RemoveSecretRequest
+	36, // 48: gw.v1.AdminService.ListApprovals:input_type -> gw.v1.ListApprovalsRequest
+	39, // 49: gw.v1.AdminService.DecideApproval:input_type -> gw.v1.DecideApprovalRequest
+	52, // 50: gw.v1.AdminService.ListActions:input_type -> gw.v1.ListActionsRequest
+	53, // 51: gw.v1.AdminService.GetCheckpoint:input_type -> gw.v1.GetCheckpointRequest
+	54, // 52: gw.v1.AdminService.Snapshot:input_type -> gw.v1.SnapshotRequest
+	55, // 53: gw.v1.AdminService.RotateLog:input_type -> gw.v1.RotateLogRequest
+	1,  // 54: gw.v1.AdminService.GetStatus:output_type -> gw.v1.GetStatusResponse
+	4,  // 55: gw.v1.AdminService.Reload:output_type -> gw.v1.ReloadResponse
+	6,  // 56: gw.v1.AdminService.CreateRun:output_type -> gw.v1.CreateRunResponse
+	8,  // 57: gw.v1.AdminService.GetRun:output_type -> gw.v1.GetRunResponse
+	10, // 58: gw.v1.AdminService.ListRuns:output_type -> gw.v1.ListRunsResponse
+	12, // 59: gw.v1.AdminService.WatchRun:output_type -> gw.v1.WatchRunResponse
+	14, // 60: gw.v1.AdminService.ExtendRun:output_type -> gw.v1.ExtendRunResponse
+	16, // 61: gw.v1.AdminService.FinishRun:output_type -> gw.v1.FinishRunResponse
+	18, // 62: gw.v1.AdminService.ExpireRuns:output_type -> gw.v1.ExpireRunsResponse
+	22, // 63: gw.v1.AdminService.Lockdown:output_type -> gw.v1.LockdownResponse
+	24, // 64: gw.v1.AdminService.Unlock:output_type -> gw.v1.UnlockResponse
+	26, // 65: gw.v1.AdminService.ReportProcesses:output_type -> gw.v1.ReportProcessesResponse
+	28, // 66: gw.v1.AdminService.SetSecret:output_type -> gw.v1.SetSecretResponse
+	30, // 67: gw.v1.AdminService.GenerateKey:output_type -> gw.v1.GenerateKeyResponse
+	32, // 68: gw.v1.AdminService.ListSecrets:output_type -> gw.v1.ListSecretsResponse
+	35, // 69: gw.v1.AdminService.RemoveSecret:output_type -> gw.v1.RemoveSecretResponse
+	37, // 70: gw.v1.AdminService.ListApprovals:output_type -> gw.v1.ListApprovalsResponse
+	40, // 71: gw.v1.AdminService.DecideApproval:output_type -> gw.v1.DecideApprovalResponse
+	56, // 72: gw.v1.AdminService.ListActions:output_type -> gw.v1.ListActionsResponse
+	57, // 73: gw.v1.AdminService.GetCheckpoint:output_type -> gw.v1.GetCheckpointResponse
+	58, // 74: gw.v1.AdminService.Snapshot:output_type -> gw.v1.SnapshotResponse
+	59, // 75: gw.v1.AdminService.RotateLog:output_type -> gw.v1.RotateLogResponse
+	54, // [54:76] is the sub-list for method output_type
+	32, // [32:54] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_gw_v1_admin_proto_init() }

@@ -3,6 +3,7 @@ package gwv1
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
@@ -84,7 +85,7 @@ func (e *Error) GRPCStatus() *status.Status {
 		info.Metadata["first_action_id"] = e.FirstActionID
 		info.Metadata["first_outcome"] = Word(e.FirstOutcome)
 	}
-	plain := status.New(e.Code(), Text([]byte(e.Error())))
+	plain := status.New(e.Code(), strings.ToValidUTF8(e.Error(), "\uFFFD"))
 	detailed, err := plain.WithDetails(info)
 	if err != nil {
 		return plain

@@ -1396,7 +1396,9 @@ type Run struct {
 	// confined or unconfined, if `gw run` started it.
 	Supervision string `protobuf:"bytes,10,opt,name=supervision,proto3" json:"supervision,omitempty"`
 	// Its actions so far.
-	Counts        *RunCounts `protobuf:"bytes,11,opt,name=counts,proto3" json:"counts,omitempty"`
+	Counts *RunCounts `protobuf:"bytes,11,opt,name=counts,proto3" json:"counts,omitempty"`
+	// How it is sealed. Absent if it is not.
+	Seal          *Seal `protobuf:"bytes,12,opt,name=seal,proto3" json:"seal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1504,6 +1506,13 @@ func (x *Run) GetSupervision() string {
 func (x *Run) GetCounts() *RunCounts {
 	if x != nil {
 		return x.Counts
+	}
+	return nil
+}
+
+func (x *Run) GetSeal() *Seal {
+	if x != nil {
+		return x.Seal
 	}
 	return nil
 }
@@ -1619,7 +1628,7 @@ const file_gw_v1_gateway_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\achannel\x18\x02 \x01(\tR\achannel\x12\x18\n" +
 	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x12\n" +
-	"\x04user\x18\x04 \x01(\tR\x04user\"\xe5\x03\n" +
+	"\x04user\x18\x04 \x01(\tR\x04user\"\x86\x04\n" +
 	"\x03Run\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x18\n" +
@@ -1633,7 +1642,8 @@ const file_gw_v1_gateway_proto_rawDesc = "" +
 	"\bend_note\x18\t \x01(\tR\aendNote\x12 \n" +
 	"\vsupervision\x18\n" +
 	" \x01(\tR\vsupervision\x12(\n" +
-	"\x06counts\x18\v \x01(\v2\x10.gw.v1.RunCountsR\x06counts\x1a9\n" +
+	"\x06counts\x18\v \x01(\v2\x10.gw.v1.RunCountsR\x06counts\x12\x1f\n" +
+	"\x04seal\x18\f \x01(\v2\v.gw.v1.SealR\x04seal\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\xa0\x02\n" +
@@ -1679,6 +1689,7 @@ var file_gw_v1_gateway_proto_goTypes = []any{
 	(*durationpb.Duration)(nil),   // 19: google.protobuf.Duration
 	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
 	(*RunCounts)(nil),             // 21: gw.v1.RunCounts
+	(*Seal)(nil),                  // 22: gw.v1.Seal
 }
 var file_gw_v1_gateway_proto_depIdxs = []int32{
 	1,  // 0: gw.v1.ExecuteRequest.action:type_name -> gw.v1.Action
@@ -1706,19 +1717,20 @@ var file_gw_v1_gateway_proto_depIdxs = []int32{
 	20, // 22: gw.v1.Run.deadline:type_name -> google.protobuf.Timestamp
 	20, // 23: gw.v1.Run.ended_at:type_name -> google.protobuf.Timestamp
 	21, // 24: gw.v1.Run.counts:type_name -> gw.v1.RunCounts
-	0,  // 25: gw.v1.GatewayService.Execute:input_type -> gw.v1.ExecuteRequest
-	8,  // 26: gw.v1.GatewayService.ExecuteStream:input_type -> gw.v1.ExecuteStreamRequest
-	10, // 27: gw.v1.GatewayService.GetAction:input_type -> gw.v1.GetActionRequest
-	13, // 28: gw.v1.GatewayService.DescribeRun:input_type -> gw.v1.DescribeRunRequest
-	5,  // 29: gw.v1.GatewayService.Execute:output_type -> gw.v1.ExecuteResponse
-	9,  // 30: gw.v1.GatewayService.ExecuteStream:output_type -> gw.v1.ExecuteStreamResponse
-	11, // 31: gw.v1.GatewayService.GetAction:output_type -> gw.v1.GetActionResponse
-	14, // 32: gw.v1.GatewayService.DescribeRun:output_type -> gw.v1.DescribeRunResponse
-	29, // [29:33] is the sub-list for method output_type
-	25, // [25:29] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	22, // 25: gw.v1.Run.seal:type_name -> gw.v1.Seal
+	0,  // 26: gw.v1.GatewayService.Execute:input_type -> gw.v1.ExecuteRequest
+	8,  // 27: gw.v1.GatewayService.ExecuteStream:input_type -> gw.v1.ExecuteStreamRequest
+	10, // 28: gw.v1.GatewayService.GetAction:input_type -> gw.v1.GetActionRequest
+	13, // 29: gw.v1.GatewayService.DescribeRun:input_type -> gw.v1.DescribeRunRequest
+	5,  // 30: gw.v1.GatewayService.Execute:output_type -> gw.v1.ExecuteResponse
+	9,  // 31: gw.v1.GatewayService.ExecuteStream:output_type -> gw.v1.ExecuteStreamResponse
+	11, // 32: gw.v1.GatewayService.GetAction:output_type -> gw.v1.GetActionResponse
+	14, // 33: gw.v1.GatewayService.DescribeRun:output_type -> gw.v1.DescribeRunResponse
+	30, // [30:34] is the sub-list for method output_type
+	26, // [26:30] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_gw_v1_gateway_proto_init() }

@@ -340,6 +340,8 @@ const (
 	Door_DOOR_PROXY Door = 3
 	// Another node of the fleet.
 	Door_DOOR_FLEET Door = 4
+	// A sealed run's own network.
+	Door_DOOR_NETWORK Door = 5
 )
 
 // Enum value maps for Door.
@@ -350,6 +352,7 @@ var (
 		2: "DOOR_ACTION",
 		3: "DOOR_PROXY",
 		4: "DOOR_FLEET",
+		5: "DOOR_NETWORK",
 	}
 	Door_value = map[string]int32{
 		"DOOR_UNSPECIFIED": 0,
@@ -357,6 +360,7 @@ var (
 		"DOOR_ACTION":      2,
 		"DOOR_PROXY":       3,
 		"DOOR_FLEET":       4,
+		"DOOR_NETWORK":     5,
 	}
 )
 
@@ -696,6 +700,7 @@ type Record struct {
 	//	*Record_ActionStarted
 	//	*Record_ActionEnded
 	//	*Record_ActionRefused
+	//	*Record_ActionStep
 	//	*Record_LogOpened
 	//	*Record_RunCreated
 	//	*Record_RunExtended
@@ -711,6 +716,7 @@ type Record struct {
 	//	*Record_ProcessesEnded
 	//	*Record_HomeRestored
 	//	*Record_Carried
+	//	*Record_PortPublished
 	Event         isRecord_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -803,6 +809,15 @@ func (x *Record) GetActionRefused() *ActionRefused {
 	if x != nil {
 		if x, ok := x.Event.(*Record_ActionRefused); ok {
 			return x.ActionRefused
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetActionStep() *ActionStep {
+	if x != nil {
+		if x, ok := x.Event.(*Record_ActionStep); ok {
+			return x.ActionStep
 		}
 	}
 	return nil
@@ -943,6 +958,15 @@ func (x *Record) GetCarried() *Carried {
 	return nil
 }
 
+func (x *Record) GetPortPublished() *PortPublished {
+	if x != nil {
+		if x, ok := x.Event.(*Record_PortPublished); ok {
+			return x.PortPublished
+		}
+	}
+	return nil
+}
+
 type isRecord_Event interface {
 	isRecord_Event()
 }
@@ -960,6 +984,11 @@ type Record_ActionEnded struct {
 type Record_ActionRefused struct {
 	// An action was refused, and nothing was sent.
 	ActionRefused *ActionRefused `protobuf:"bytes,7,opt,name=action_refused,json=actionRefused,proto3,oneof"`
+}
+
+type Record_ActionStep struct {
+	// A running action came to a decision that could not be made at its start.
+	ActionStep *ActionStep `protobuf:"bytes,8,opt,name=action_step,json=actionStep,proto3,oneof"`
 }
 
 type Record_LogOpened struct {
@@ -1037,11 +1066,18 @@ type Record_Carried struct {
 	Carried *Carried `protobuf:"bytes,30,opt,name=carried,proto3,oneof"`
 }
 
+type Record_PortPublished struct {
+	// A port of a sealed run appeared on the host's loopback, or left it.
+	PortPublished *PortPublished `protobuf:"bytes,31,opt,name=port_published,json=portPublished,proto3,oneof"`
+}
+
 func (*Record_ActionStarted) isRecord_Event() {}
 
 func (*Record_ActionEnded) isRecord_Event() {}
 
 func (*Record_ActionRefused) isRecord_Event() {}
+
+func (*Record_ActionStep) isRecord_Event() {}
 
 func (*Record_LogOpened) isRecord_Event() {}
 
@@ -1072,6 +1108,8 @@ func (*Record_ProcessesEnded) isRecord_Event() {}
 func (*Record_HomeRestored) isRecord_Event() {}
 
 func (*Record_Carried) isRecord_Event() {}
+
+func (*Record_PortPublished) isRecord_Event() {}
 
 // Caller is the local process behind a call, as the kernel reported it.
 type Caller struct {
@@ -1282,6 +1320,8 @@ type ActionStarted struct {
 	Secret string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
 	// That secret's version.
 	SecretVersion uint64 `protobuf:"varint,3,opt,name=secret_version,json=secretVersion,proto3" json:"secret_version,omitempty"`
+	// True if it starts something that runs on at the upstream unless it is stopped.
+	NeedsStop     bool `protobuf:"varint,4,opt,name=needs_stop,json=needsStop,proto3" json:"needs_stop,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1337,6 +1377,105 @@ func (x *ActionStarted) GetSecretVersion() uint64 {
 	return 0
 }
 
+func (x *ActionStarted) GetNeedsStop() bool {
+	if x != nil {
+		return x.NeedsStop
+	}
+	return false
+}
+
+// ActionStep is a part of a running action that the rules decide by itself, such as the refs of a push
+// over SSH. It is durable before the step's first byte leaves.
+type ActionStep struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The ID in its ActionStarted.
+	ActionId []byte `protobuf:"bytes,1,opt,name=action_id,json=actionId,proto3" json:"action_id,omitempty"`
+	// What the step does.
+	Target []byte `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	// The rule that decided, if one did.
+	Rule string `protobuf:"bytes,3,opt,name=rule,proto3" json:"rule,omitempty"`
+	// What the rules read in it.
+	Details [][]byte `protobuf:"bytes,4,rep,name=details,proto3" json:"details,omitempty"`
+	// The refs that it asks to change.
+	Pushed []*RefUpdate `protobuf:"bytes,5,rep,name=pushed,proto3" json:"pushed,omitempty"`
+	// Why it was refused. Unspecified if it went ahead.
+	Reason        Reason `protobuf:"varint,6,opt,name=reason,proto3,enum=gw.v1.Reason" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ActionStep) Reset() {
+	*x = ActionStep{}
+	mi := &file_gw_v1_record_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ActionStep) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ActionStep) ProtoMessage() {}
+
+func (x *ActionStep) ProtoReflect() protoreflect.Message {
+	mi := &file_gw_v1_record_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ActionStep.ProtoReflect.Descriptor instead.
+func (*ActionStep) Descriptor() ([]byte, []int) {
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ActionStep) GetActionId() []byte {
+	if x != nil {
+		return x.ActionId
+	}
+	return nil
+}
+
+func (x *ActionStep) GetTarget() []byte {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+func (x *ActionStep) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *ActionStep) GetDetails() [][]byte {
+	if x != nil {
+		return x.Details
+	}
+	return nil
+}
+
+func (x *ActionStep) GetPushed() []*RefUpdate {
+	if x != nil {
+		return x.Pushed
+	}
+	return nil
+}
+
+func (x *ActionStep) GetReason() Reason {
+	if x != nil {
+		return x.Reason
+	}
+	return Reason_REASON_UNSPECIFIED
+}
+
 // ActionEnded is durable before the caller sees the action complete.
 type ActionEnded struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1369,14 +1508,16 @@ type ActionEnded struct {
 	// What went wrong, in words.
 	Detail []byte `protobuf:"bytes,14,opt,name=detail,proto3" json:"detail,omitempty"`
 	// The refs that a git push asked to change.
-	Pushed        []*RefUpdate `protobuf:"bytes,15,rep,name=pushed,proto3" json:"pushed,omitempty"`
+	Pushed []*RefUpdate `protobuf:"bytes,15,rep,name=pushed,proto3" json:"pushed,omitempty"`
+	// What a call of a model used.
+	Usage         *Usage `protobuf:"bytes,16,opt,name=usage,proto3" json:"usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ActionEnded) Reset() {
 	*x = ActionEnded{}
-	mi := &file_gw_v1_record_proto_msgTypes[4]
+	mi := &file_gw_v1_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1529,7 @@ func (x *ActionEnded) String() string {
 func (*ActionEnded) ProtoMessage() {}
 
 func (x *ActionEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[4]
+	mi := &file_gw_v1_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1542,7 @@ func (x *ActionEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActionEnded.ProtoReflect.Descriptor instead.
 func (*ActionEnded) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{4}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ActionEnded) GetActionId() []byte {
@@ -1509,6 +1650,95 @@ func (x *ActionEnded) GetPushed() []*RefUpdate {
 	return nil
 }
 
+func (x *ActionEnded) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+// Usage is what one call of a model used.
+type Usage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The model's name.
+	Model []byte `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
+	// The tokens sent, cached ones included.
+	InputTokens uint64 `protobuf:"varint,2,opt,name=input_tokens,json=inputTokens,proto3" json:"input_tokens,omitempty"`
+	// Those of them that came from the vendor's cache.
+	CachedTokens uint64 `protobuf:"varint,3,opt,name=cached_tokens,json=cachedTokens,proto3" json:"cached_tokens,omitempty"`
+	// The tokens generated.
+	OutputTokens uint64 `protobuf:"varint,4,opt,name=output_tokens,json=outputTokens,proto3" json:"output_tokens,omitempty"`
+	// True if the vendor did not say, and gw estimated them.
+	Estimated     bool `protobuf:"varint,5,opt,name=estimated,proto3" json:"estimated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+	mi := &file_gw_v1_record_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_gw_v1_record_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
+func (*Usage) Descriptor() ([]byte, []int) {
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Usage) GetModel() []byte {
+	if x != nil {
+		return x.Model
+	}
+	return nil
+}
+
+func (x *Usage) GetInputTokens() uint64 {
+	if x != nil {
+		return x.InputTokens
+	}
+	return 0
+}
+
+func (x *Usage) GetCachedTokens() uint64 {
+	if x != nil {
+		return x.CachedTokens
+	}
+	return 0
+}
+
+func (x *Usage) GetOutputTokens() uint64 {
+	if x != nil {
+		return x.OutputTokens
+	}
+	return 0
+}
+
+func (x *Usage) GetEstimated() bool {
+	if x != nil {
+		return x.Estimated
+	}
+	return false
+}
+
 // RefUpdate is one command of a git push.
 type RefUpdate struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1524,7 +1754,7 @@ type RefUpdate struct {
 
 func (x *RefUpdate) Reset() {
 	*x = RefUpdate{}
-	mi := &file_gw_v1_record_proto_msgTypes[5]
+	mi := &file_gw_v1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1766,7 @@ func (x *RefUpdate) String() string {
 func (*RefUpdate) ProtoMessage() {}
 
 func (x *RefUpdate) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[5]
+	mi := &file_gw_v1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1779,7 @@ func (x *RefUpdate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefUpdate.ProtoReflect.Descriptor instead.
 func (*RefUpdate) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{5}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RefUpdate) GetRef() []byte {
@@ -1588,7 +1818,7 @@ type ActionRefused struct {
 
 func (x *ActionRefused) Reset() {
 	*x = ActionRefused{}
-	mi := &file_gw_v1_record_proto_msgTypes[6]
+	mi := &file_gw_v1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1600,7 +1830,7 @@ func (x *ActionRefused) String() string {
 func (*ActionRefused) ProtoMessage() {}
 
 func (x *ActionRefused) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[6]
+	mi := &file_gw_v1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1613,7 +1843,7 @@ func (x *ActionRefused) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ActionRefused.ProtoReflect.Descriptor instead.
 func (*ActionRefused) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{6}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ActionRefused) GetAttempt() *Attempt {
@@ -1654,7 +1884,7 @@ type RefusalsCounted struct {
 
 func (x *RefusalsCounted) Reset() {
 	*x = RefusalsCounted{}
-	mi := &file_gw_v1_record_proto_msgTypes[7]
+	mi := &file_gw_v1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1666,7 +1896,7 @@ func (x *RefusalsCounted) String() string {
 func (*RefusalsCounted) ProtoMessage() {}
 
 func (x *RefusalsCounted) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[7]
+	mi := &file_gw_v1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1679,7 +1909,7 @@ func (x *RefusalsCounted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RefusalsCounted.ProtoReflect.Descriptor instead.
 func (*RefusalsCounted) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{7}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RefusalsCounted) GetRunId() string {
@@ -1725,7 +1955,7 @@ type LogOpened struct {
 
 func (x *LogOpened) Reset() {
 	*x = LogOpened{}
-	mi := &file_gw_v1_record_proto_msgTypes[8]
+	mi := &file_gw_v1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1737,7 +1967,7 @@ func (x *LogOpened) String() string {
 func (*LogOpened) ProtoMessage() {}
 
 func (x *LogOpened) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[8]
+	mi := &file_gw_v1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1750,7 +1980,7 @@ func (x *LogOpened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogOpened.ProtoReflect.Descriptor instead.
 func (*LogOpened) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{8}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LogOpened) GetLogId() string {
@@ -1792,7 +2022,7 @@ type Carried struct {
 
 func (x *Carried) Reset() {
 	*x = Carried{}
-	mi := &file_gw_v1_record_proto_msgTypes[9]
+	mi := &file_gw_v1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1804,7 +2034,7 @@ func (x *Carried) String() string {
 func (*Carried) ProtoMessage() {}
 
 func (x *Carried) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[9]
+	mi := &file_gw_v1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1817,7 +2047,7 @@ func (x *Carried) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Carried.ProtoReflect.Descriptor instead.
 func (*Carried) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Carried) GetItem() isCarried_Item {
@@ -1908,7 +2138,7 @@ type UsedRequests struct {
 
 func (x *UsedRequests) Reset() {
 	*x = UsedRequests{}
-	mi := &file_gw_v1_record_proto_msgTypes[10]
+	mi := &file_gw_v1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1920,7 +2150,7 @@ func (x *UsedRequests) String() string {
 func (*UsedRequests) ProtoMessage() {}
 
 func (x *UsedRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[10]
+	mi := &file_gw_v1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1933,7 +2163,7 @@ func (x *UsedRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsedRequests.ProtoReflect.Descriptor instead.
 func (*UsedRequests) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{10}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *UsedRequests) GetRunId() string {
@@ -1967,7 +2197,7 @@ type UsedRequest struct {
 
 func (x *UsedRequest) Reset() {
 	*x = UsedRequest{}
-	mi := &file_gw_v1_record_proto_msgTypes[11]
+	mi := &file_gw_v1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1979,7 +2209,7 @@ func (x *UsedRequest) String() string {
 func (*UsedRequest) ProtoMessage() {}
 
 func (x *UsedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[11]
+	mi := &file_gw_v1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1992,7 +2222,7 @@ func (x *UsedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsedRequest.ProtoReflect.Descriptor instead.
 func (*UsedRequest) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{11}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UsedRequest) GetRequestId() []byte {
@@ -2038,7 +2268,7 @@ type Deadline struct {
 
 func (x *Deadline) Reset() {
 	*x = Deadline{}
-	mi := &file_gw_v1_record_proto_msgTypes[12]
+	mi := &file_gw_v1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2050,7 +2280,7 @@ func (x *Deadline) String() string {
 func (*Deadline) ProtoMessage() {}
 
 func (x *Deadline) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[12]
+	mi := &file_gw_v1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2063,7 +2293,7 @@ func (x *Deadline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deadline.ProtoReflect.Descriptor instead.
 func (*Deadline) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{12}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Deadline) GetWall() int64 {
@@ -2103,14 +2333,18 @@ type RunCreated struct {
 	// Who created it.
 	By *Caller `protobuf:"bytes,6,opt,name=by,proto3" json:"by,omitempty"`
 	// How its processes are held.
-	Supervision   Supervision `protobuf:"varint,7,opt,name=supervision,proto3,enum=gw.v1.Supervision" json:"supervision,omitempty"`
+	Supervision Supervision `protobuf:"varint,7,opt,name=supervision,proto3,enum=gw.v1.Supervision" json:"supervision,omitempty"`
+	// The run that started it. It ends with that run.
+	Parent string `protobuf:"bytes,8,opt,name=parent,proto3" json:"parent,omitempty"`
+	// How it is sealed. Absent if it is not.
+	Seal          *Seal `protobuf:"bytes,9,opt,name=seal,proto3" json:"seal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunCreated) Reset() {
 	*x = RunCreated{}
-	mi := &file_gw_v1_record_proto_msgTypes[13]
+	mi := &file_gw_v1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2122,7 +2356,7 @@ func (x *RunCreated) String() string {
 func (*RunCreated) ProtoMessage() {}
 
 func (x *RunCreated) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[13]
+	mi := &file_gw_v1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2135,7 +2369,7 @@ func (x *RunCreated) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunCreated.ProtoReflect.Descriptor instead.
 func (*RunCreated) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{13}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RunCreated) GetRunId() string {
@@ -2187,6 +2421,166 @@ func (x *RunCreated) GetSupervision() Supervision {
 	return Supervision_SUPERVISION_UNSPECIFIED
 }
 
+func (x *RunCreated) GetParent() string {
+	if x != nil {
+		return x.Parent
+	}
+	return ""
+}
+
+func (x *RunCreated) GetSeal() *Seal {
+	if x != nil {
+		return x.Seal
+	}
+	return nil
+}
+
+// Seal says what a sealed run can reach besides gw. A profile's paths are as it writes them.
+type Seal struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// True if it shares the host's network, so that its connections are not all in the log.
+	HostNetwork bool `protobuf:"varint,1,opt,name=host_network,json=hostNetwork,proto3" json:"host_network,omitempty"`
+	// The paths that it can change.
+	Writable [][]byte `protobuf:"bytes,2,rep,name=writable,proto3" json:"writable,omitempty"`
+	// The paths and sockets that were exposed to it, beyond the usual ones.
+	Exposed [][]byte `protobuf:"bytes,3,rep,name=exposed,proto3" json:"exposed,omitempty"`
+	// True if its home is thrown away at its end.
+	FreshHome     bool `protobuf:"varint,4,opt,name=fresh_home,json=freshHome,proto3" json:"fresh_home,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Seal) Reset() {
+	*x = Seal{}
+	mi := &file_gw_v1_record_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Seal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Seal) ProtoMessage() {}
+
+func (x *Seal) ProtoReflect() protoreflect.Message {
+	mi := &file_gw_v1_record_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Seal.ProtoReflect.Descriptor instead.
+func (*Seal) Descriptor() ([]byte, []int) {
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Seal) GetHostNetwork() bool {
+	if x != nil {
+		return x.HostNetwork
+	}
+	return false
+}
+
+func (x *Seal) GetWritable() [][]byte {
+	if x != nil {
+		return x.Writable
+	}
+	return nil
+}
+
+func (x *Seal) GetExposed() [][]byte {
+	if x != nil {
+		return x.Exposed
+	}
+	return nil
+}
+
+func (x *Seal) GetFreshHome() bool {
+	if x != nil {
+		return x.FreshHome
+	}
+	return false
+}
+
+// PortPublished says that the host's loopback leads to a port of a sealed run, or no longer does.
+type PortPublished struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The run.
+	RunId string `protobuf:"bytes,1,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// The port inside the run.
+	Port uint32 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	// The port on the host.
+	HostPort uint32 `protobuf:"varint,3,opt,name=host_port,json=hostPort,proto3" json:"host_port,omitempty"`
+	// True when the port is withdrawn.
+	Closed        bool `protobuf:"varint,4,opt,name=closed,proto3" json:"closed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PortPublished) Reset() {
+	*x = PortPublished{}
+	mi := &file_gw_v1_record_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PortPublished) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PortPublished) ProtoMessage() {}
+
+func (x *PortPublished) ProtoReflect() protoreflect.Message {
+	mi := &file_gw_v1_record_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PortPublished.ProtoReflect.Descriptor instead.
+func (*PortPublished) Descriptor() ([]byte, []int) {
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *PortPublished) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *PortPublished) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *PortPublished) GetHostPort() uint32 {
+	if x != nil {
+		return x.HostPort
+	}
+	return 0
+}
+
+func (x *PortPublished) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
+}
+
 // RunExtended moves an active run's deadline later.
 type RunExtended struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2202,7 +2596,7 @@ type RunExtended struct {
 
 func (x *RunExtended) Reset() {
 	*x = RunExtended{}
-	mi := &file_gw_v1_record_proto_msgTypes[14]
+	mi := &file_gw_v1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2214,7 +2608,7 @@ func (x *RunExtended) String() string {
 func (*RunExtended) ProtoMessage() {}
 
 func (x *RunExtended) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[14]
+	mi := &file_gw_v1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2227,7 +2621,7 @@ func (x *RunExtended) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunExtended.ProtoReflect.Descriptor instead.
 func (*RunExtended) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{14}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RunExtended) GetRunId() string {
@@ -2270,7 +2664,7 @@ type RunEnded struct {
 
 func (x *RunEnded) Reset() {
 	*x = RunEnded{}
-	mi := &file_gw_v1_record_proto_msgTypes[15]
+	mi := &file_gw_v1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2282,7 +2676,7 @@ func (x *RunEnded) String() string {
 func (*RunEnded) ProtoMessage() {}
 
 func (x *RunEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[15]
+	mi := &file_gw_v1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2295,7 +2689,7 @@ func (x *RunEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunEnded.ProtoReflect.Descriptor instead.
 func (*RunEnded) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{15}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RunEnded) GetRunId() string {
@@ -2344,7 +2738,7 @@ type ApprovalRequested struct {
 
 func (x *ApprovalRequested) Reset() {
 	*x = ApprovalRequested{}
-	mi := &file_gw_v1_record_proto_msgTypes[16]
+	mi := &file_gw_v1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2356,7 +2750,7 @@ func (x *ApprovalRequested) String() string {
 func (*ApprovalRequested) ProtoMessage() {}
 
 func (x *ApprovalRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[16]
+	mi := &file_gw_v1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2369,7 +2763,7 @@ func (x *ApprovalRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalRequested.ProtoReflect.Descriptor instead.
 func (*ApprovalRequested) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{16}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ApprovalRequested) GetAttempt() *Attempt {
@@ -2396,7 +2790,7 @@ type ApprovalDecided struct {
 
 func (x *ApprovalDecided) Reset() {
 	*x = ApprovalDecided{}
-	mi := &file_gw_v1_record_proto_msgTypes[17]
+	mi := &file_gw_v1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2408,7 +2802,7 @@ func (x *ApprovalDecided) String() string {
 func (*ApprovalDecided) ProtoMessage() {}
 
 func (x *ApprovalDecided) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[17]
+	mi := &file_gw_v1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2421,7 +2815,7 @@ func (x *ApprovalDecided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalDecided.ProtoReflect.Descriptor instead.
 func (*ApprovalDecided) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{17}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ApprovalDecided) GetActionId() []byte {
@@ -2469,7 +2863,7 @@ type SecretChanged struct {
 
 func (x *SecretChanged) Reset() {
 	*x = SecretChanged{}
-	mi := &file_gw_v1_record_proto_msgTypes[18]
+	mi := &file_gw_v1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2481,7 +2875,7 @@ func (x *SecretChanged) String() string {
 func (*SecretChanged) ProtoMessage() {}
 
 func (x *SecretChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[18]
+	mi := &file_gw_v1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2494,7 +2888,7 @@ func (x *SecretChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretChanged.ProtoReflect.Descriptor instead.
 func (*SecretChanged) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{18}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SecretChanged) GetName() string {
@@ -2540,7 +2934,7 @@ type ConfigApplied struct {
 
 func (x *ConfigApplied) Reset() {
 	*x = ConfigApplied{}
-	mi := &file_gw_v1_record_proto_msgTypes[19]
+	mi := &file_gw_v1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2552,7 +2946,7 @@ func (x *ConfigApplied) String() string {
 func (*ConfigApplied) ProtoMessage() {}
 
 func (x *ConfigApplied) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[19]
+	mi := &file_gw_v1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2565,7 +2959,7 @@ func (x *ConfigApplied) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigApplied.ProtoReflect.Descriptor instead.
 func (*ConfigApplied) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{19}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ConfigApplied) GetDigest() []byte {
@@ -2606,7 +3000,7 @@ type DaemonStarted struct {
 
 func (x *DaemonStarted) Reset() {
 	*x = DaemonStarted{}
-	mi := &file_gw_v1_record_proto_msgTypes[20]
+	mi := &file_gw_v1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2618,7 +3012,7 @@ func (x *DaemonStarted) String() string {
 func (*DaemonStarted) ProtoMessage() {}
 
 func (x *DaemonStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[20]
+	mi := &file_gw_v1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2631,7 +3025,7 @@ func (x *DaemonStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DaemonStarted.ProtoReflect.Descriptor instead.
 func (*DaemonStarted) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{20}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DaemonStarted) GetVersion() string {
@@ -2671,7 +3065,7 @@ type DaemonStopped struct {
 
 func (x *DaemonStopped) Reset() {
 	*x = DaemonStopped{}
-	mi := &file_gw_v1_record_proto_msgTypes[21]
+	mi := &file_gw_v1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2683,7 +3077,7 @@ func (x *DaemonStopped) String() string {
 func (*DaemonStopped) ProtoMessage() {}
 
 func (x *DaemonStopped) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[21]
+	mi := &file_gw_v1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2696,7 +3090,7 @@ func (x *DaemonStopped) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DaemonStopped.ProtoReflect.Descriptor instead.
 func (*DaemonStopped) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{21}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{25}
 }
 
 // LockdownChanged says whether runs can be created from here on.
@@ -2716,7 +3110,7 @@ type LockdownChanged struct {
 
 func (x *LockdownChanged) Reset() {
 	*x = LockdownChanged{}
-	mi := &file_gw_v1_record_proto_msgTypes[22]
+	mi := &file_gw_v1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2728,7 +3122,7 @@ func (x *LockdownChanged) String() string {
 func (*LockdownChanged) ProtoMessage() {}
 
 func (x *LockdownChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[22]
+	mi := &file_gw_v1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2741,7 +3135,7 @@ func (x *LockdownChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LockdownChanged.ProtoReflect.Descriptor instead.
 func (*LockdownChanged) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{22}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *LockdownChanged) GetLocked() bool {
@@ -2789,7 +3183,7 @@ type ProcessesEnded struct {
 
 func (x *ProcessesEnded) Reset() {
 	*x = ProcessesEnded{}
-	mi := &file_gw_v1_record_proto_msgTypes[23]
+	mi := &file_gw_v1_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2801,7 +3195,7 @@ func (x *ProcessesEnded) String() string {
 func (*ProcessesEnded) ProtoMessage() {}
 
 func (x *ProcessesEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[23]
+	mi := &file_gw_v1_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2814,7 +3208,7 @@ func (x *ProcessesEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessesEnded.ProtoReflect.Descriptor instead.
 func (*ProcessesEnded) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{23}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ProcessesEnded) GetRunId() string {
@@ -2862,7 +3256,7 @@ type EndedProcess struct {
 
 func (x *EndedProcess) Reset() {
 	*x = EndedProcess{}
-	mi := &file_gw_v1_record_proto_msgTypes[24]
+	mi := &file_gw_v1_record_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2874,7 +3268,7 @@ func (x *EndedProcess) String() string {
 func (*EndedProcess) ProtoMessage() {}
 
 func (x *EndedProcess) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[24]
+	mi := &file_gw_v1_record_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2887,7 +3281,7 @@ func (x *EndedProcess) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndedProcess.ProtoReflect.Descriptor instead.
 func (*EndedProcess) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{24}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *EndedProcess) GetPid() uint32 {
@@ -2931,7 +3325,7 @@ type HomeRestored struct {
 
 func (x *HomeRestored) Reset() {
 	*x = HomeRestored{}
-	mi := &file_gw_v1_record_proto_msgTypes[25]
+	mi := &file_gw_v1_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2943,7 +3337,7 @@ func (x *HomeRestored) String() string {
 func (*HomeRestored) ProtoMessage() {}
 
 func (x *HomeRestored) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[25]
+	mi := &file_gw_v1_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2956,7 +3350,7 @@ func (x *HomeRestored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HomeRestored.ProtoReflect.Descriptor instead.
 func (*HomeRestored) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{25}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *HomeRestored) GetBackupDigest() []byte {
@@ -2992,7 +3386,7 @@ type RunState struct {
 
 func (x *RunState) Reset() {
 	*x = RunState{}
-	mi := &file_gw_v1_record_proto_msgTypes[26]
+	mi := &file_gw_v1_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3004,7 +3398,7 @@ func (x *RunState) String() string {
 func (*RunState) ProtoMessage() {}
 
 func (x *RunState) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[26]
+	mi := &file_gw_v1_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3017,7 +3411,7 @@ func (x *RunState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunState.ProtoReflect.Descriptor instead.
 func (*RunState) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{26}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RunState) GetCreated() *RunCreated {
@@ -3074,13 +3468,15 @@ type RunCounts struct {
 	RefusedAfterEnd uint64 `protobuf:"varint,7,opt,name=refused_after_end,json=refusedAfterEnd,proto3" json:"refused_after_end,omitempty"`
 	// Remote commands that may still be running.
 	UnconfirmedStops uint64 `protobuf:"varint,8,opt,name=unconfirmed_stops,json=unconfirmedStops,proto3" json:"unconfirmed_stops,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The input and output tokens of its calls of models.
+	ModelTokens   uint64 `protobuf:"varint,9,opt,name=model_tokens,json=modelTokens,proto3" json:"model_tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunCounts) Reset() {
 	*x = RunCounts{}
-	mi := &file_gw_v1_record_proto_msgTypes[27]
+	mi := &file_gw_v1_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3092,7 +3488,7 @@ func (x *RunCounts) String() string {
 func (*RunCounts) ProtoMessage() {}
 
 func (x *RunCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[27]
+	mi := &file_gw_v1_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3105,7 +3501,7 @@ func (x *RunCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunCounts.ProtoReflect.Descriptor instead.
 func (*RunCounts) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{27}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RunCounts) GetStarted() uint64 {
@@ -3164,11 +3560,19 @@ func (x *RunCounts) GetUnconfirmedStops() uint64 {
 	return 0
 }
 
+func (x *RunCounts) GetModelTokens() uint64 {
+	if x != nil {
+		return x.ModelTokens
+	}
+	return 0
+}
+
 var File_gw_v1_record_proto protoreflect.FileDescriptor
 
 const file_gw_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x12gw/v1/record.proto\x12\x05gw.v1\"\xb7\t\n" +
+	"\x12gw/v1/record.proto\x12\x05gw.v1\"\xac\n" +
+	"\n" +
 	"\x06Record\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x1b\n" +
@@ -3176,7 +3580,9 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\x04time\x18\x04 \x01(\x10R\x04time\x12=\n" +
 	"\x0eaction_started\x18\x05 \x01(\v2\x14.gw.v1.ActionStartedH\x00R\ractionStarted\x127\n" +
 	"\faction_ended\x18\x06 \x01(\v2\x12.gw.v1.ActionEndedH\x00R\vactionEnded\x12=\n" +
-	"\x0eaction_refused\x18\a \x01(\v2\x14.gw.v1.ActionRefusedH\x00R\ractionRefused\x121\n" +
+	"\x0eaction_refused\x18\a \x01(\v2\x14.gw.v1.ActionRefusedH\x00R\ractionRefused\x124\n" +
+	"\vaction_step\x18\b \x01(\v2\x11.gw.v1.ActionStepH\x00R\n" +
+	"actionStep\x121\n" +
 	"\n" +
 	"log_opened\x18\x10 \x01(\v2\x10.gw.v1.LogOpenedH\x00R\tlogOpened\x124\n" +
 	"\vrun_created\x18\x11 \x01(\v2\x11.gw.v1.RunCreatedH\x00R\n" +
@@ -3193,7 +3599,8 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\x10lockdown_changed\x18\x1b \x01(\v2\x16.gw.v1.LockdownChangedH\x00R\x0flockdownChanged\x12@\n" +
 	"\x0fprocesses_ended\x18\x1c \x01(\v2\x15.gw.v1.ProcessesEndedH\x00R\x0eprocessesEnded\x12:\n" +
 	"\rhome_restored\x18\x1d \x01(\v2\x13.gw.v1.HomeRestoredH\x00R\fhomeRestored\x12*\n" +
-	"\acarried\x18\x1e \x01(\v2\x0e.gw.v1.CarriedH\x00R\acarriedB\a\n" +
+	"\acarried\x18\x1e \x01(\v2\x0e.gw.v1.CarriedH\x00R\acarried\x12=\n" +
+	"\x0eport_published\x18\x1f \x01(\v2\x14.gw.v1.PortPublishedH\x00R\rportPublishedB\a\n" +
 	"\x05event\"n\n" +
 	"\x06Caller\x12\x1f\n" +
 	"\x04door\x18\x01 \x01(\x0e2\v.gw.v1.DoorR\x04door\x12\x15\n" +
@@ -3213,11 +3620,21 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\vtraceparent\x18\b \x01(\tR\vtraceparent\x12\x12\n" +
 	"\x04rule\x18\t \x01(\tR\x04rule\x12\x18\n" +
 	"\adetails\x18\n" +
-	" \x03(\fR\adetails\"x\n" +
+	" \x03(\fR\adetails\"\x97\x01\n" +
 	"\rActionStarted\x12(\n" +
 	"\aattempt\x18\x01 \x01(\v2\x0e.gw.v1.AttemptR\aattempt\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\tR\x06secret\x12%\n" +
-	"\x0esecret_version\x18\x03 \x01(\x04R\rsecretVersion\"\xaa\x04\n" +
+	"\x0esecret_version\x18\x03 \x01(\x04R\rsecretVersion\x12\x1d\n" +
+	"\n" +
+	"needs_stop\x18\x04 \x01(\bR\tneedsStop\"\xc0\x01\n" +
+	"\n" +
+	"ActionStep\x12\x1b\n" +
+	"\taction_id\x18\x01 \x01(\fR\bactionId\x12\x16\n" +
+	"\x06target\x18\x02 \x01(\fR\x06target\x12\x12\n" +
+	"\x04rule\x18\x03 \x01(\tR\x04rule\x12\x18\n" +
+	"\adetails\x18\x04 \x03(\fR\adetails\x12(\n" +
+	"\x06pushed\x18\x05 \x03(\v2\x10.gw.v1.RefUpdateR\x06pushed\x12%\n" +
+	"\x06reason\x18\x06 \x01(\x0e2\r.gw.v1.ReasonR\x06reason\"\xce\x04\n" +
 	"\vActionEnded\x12\x1b\n" +
 	"\taction_id\x18\x01 \x01(\fR\bactionId\x12(\n" +
 	"\aoutcome\x18\x02 \x01(\x0e2\x0e.gw.v1.OutcomeR\aoutcome\x12%\n" +
@@ -3238,8 +3655,15 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\vremote_stop\x18\r \x01(\x0e2\x11.gw.v1.RemoteStopR\n" +
 	"remoteStop\x12\x16\n" +
 	"\x06detail\x18\x0e \x01(\fR\x06detail\x12(\n" +
-	"\x06pushed\x18\x0f \x03(\v2\x10.gw.v1.RefUpdateR\x06pushedB\t\n" +
-	"\a_status\"K\n" +
+	"\x06pushed\x18\x0f \x03(\v2\x10.gw.v1.RefUpdateR\x06pushed\x12\"\n" +
+	"\x05usage\x18\x10 \x01(\v2\f.gw.v1.UsageR\x05usageB\t\n" +
+	"\a_status\"\xa8\x01\n" +
+	"\x05Usage\x12\x14\n" +
+	"\x05model\x18\x01 \x01(\fR\x05model\x12!\n" +
+	"\finput_tokens\x18\x02 \x01(\x04R\vinputTokens\x12#\n" +
+	"\rcached_tokens\x18\x03 \x01(\x04R\fcachedTokens\x12#\n" +
+	"\routput_tokens\x18\x04 \x01(\x04R\foutputTokens\x12\x1c\n" +
+	"\testimated\x18\x05 \x01(\bR\testimated\"K\n" +
 	"\tRefUpdate\x12\x10\n" +
 	"\x03ref\x18\x01 \x01(\fR\x03ref\x12\x15\n" +
 	"\x06old_id\x18\x02 \x01(\tR\x05oldId\x12\x15\n" +
@@ -3277,7 +3701,7 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\bDeadline\x12\x12\n" +
 	"\x04wall\x18\x01 \x01(\x10R\x04wall\x12\x17\n" +
 	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12\x12\n" +
-	"\x04boot\x18\x03 \x01(\x03R\x04boot\"\xd0\x02\n" +
+	"\x04boot\x18\x03 \x01(\x03R\x04boot\"\x89\x03\n" +
 	"\n" +
 	"RunCreated\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x1d\n" +
@@ -3287,10 +3711,23 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\bdeadline\x18\x04 \x01(\v2\x0f.gw.v1.DeadlineR\bdeadline\x125\n" +
 	"\x06labels\x18\x05 \x03(\v2\x1d.gw.v1.RunCreated.LabelsEntryR\x06labels\x12\x1d\n" +
 	"\x02by\x18\x06 \x01(\v2\r.gw.v1.CallerR\x02by\x124\n" +
-	"\vsupervision\x18\a \x01(\x0e2\x12.gw.v1.SupervisionR\vsupervision\x1a9\n" +
+	"\vsupervision\x18\a \x01(\x0e2\x12.gw.v1.SupervisionR\vsupervision\x12\x16\n" +
+	"\x06parent\x18\b \x01(\tR\x06parent\x12\x1f\n" +
+	"\x04seal\x18\t \x01(\v2\v.gw.v1.SealR\x04seal\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"~\n" +
+	"\x04Seal\x12!\n" +
+	"\fhost_network\x18\x01 \x01(\bR\vhostNetwork\x12\x1a\n" +
+	"\bwritable\x18\x02 \x03(\fR\bwritable\x12\x18\n" +
+	"\aexposed\x18\x03 \x03(\fR\aexposed\x12\x1d\n" +
+	"\n" +
+	"fresh_home\x18\x04 \x01(\bR\tfreshHome\"o\n" +
+	"\rPortPublished\x12\x15\n" +
+	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x1b\n" +
+	"\thost_port\x18\x03 \x01(\rR\bhostPort\x12\x16\n" +
+	"\x06closed\x18\x04 \x01(\bR\x06closed\"p\n" +
 	"\vRunExtended\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12+\n" +
 	"\bdeadline\x18\x02 \x01(\v2\x0f.gw.v1.DeadlineR\bdeadline\x12\x1d\n" +
@@ -3347,7 +3784,7 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"created_at\x18\x02 \x01(\x10R\tcreatedAt\x12+\n" +
 	"\bdeadline\x18\x03 \x01(\v2\x0f.gw.v1.DeadlineR\bdeadline\x12%\n" +
 	"\x05ended\x18\x04 \x01(\v2\x0f.gw.v1.RunEndedR\x05ended\x12(\n" +
-	"\x06counts\x18\x05 \x01(\v2\x10.gw.v1.RunCountsR\x06counts\"\xf3\x01\n" +
+	"\x06counts\x18\x05 \x01(\v2\x10.gw.v1.RunCountsR\x06counts\"\x96\x02\n" +
 	"\tRunCounts\x12\x18\n" +
 	"\astarted\x18\x01 \x01(\x04R\astarted\x12\x0e\n" +
 	"\x02ok\x18\x02 \x01(\x04R\x02ok\x12\x16\n" +
@@ -3356,7 +3793,8 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\aunknown\x18\x05 \x01(\x04R\aunknown\x12\x18\n" +
 	"\arefused\x18\x06 \x01(\x04R\arefused\x12*\n" +
 	"\x11refused_after_end\x18\a \x01(\x04R\x0frefusedAfterEnd\x12+\n" +
-	"\x11unconfirmed_stops\x18\b \x01(\x04R\x10unconfirmedStops*\xbc\x04\n" +
+	"\x11unconfirmed_stops\x18\b \x01(\x04R\x10unconfirmedStops\x12!\n" +
+	"\fmodel_tokens\x18\t \x01(\x04R\vmodelTokens*\xbc\x04\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17REASON_DEADLINE_EXPIRED\x10\x01\x12\x18\n" +
@@ -3397,7 +3835,7 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\x13CHANNEL_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fCHANNEL_HTTP\x10\x01\x12\x0f\n" +
 	"\vCHANNEL_SSH\x10\x02\x12\x12\n" +
-	"\x0eCHANNEL_TUNNEL\x10\x03*]\n" +
+	"\x0eCHANNEL_TUNNEL\x10\x03*o\n" +
 	"\x04Door\x12\x14\n" +
 	"\x10DOOR_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -3406,7 +3844,8 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\n" +
 	"DOOR_PROXY\x10\x03\x12\x0e\n" +
 	"\n" +
-	"DOOR_FLEET\x10\x04*a\n" +
+	"DOOR_FLEET\x10\x04\x12\x10\n" +
+	"\fDOOR_NETWORK\x10\x05*a\n" +
 	"\n" +
 	"RemoteStop\x12\x1b\n" +
 	"\x17REMOTE_STOP_UNSPECIFIED\x10\x00\x12\x19\n" +
@@ -3448,7 +3887,7 @@ func file_gw_v1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_gw_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_gw_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_gw_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_gw_v1_record_proto_goTypes = []any{
 	(Reason)(0),               // 0: gw.v1.Reason
 	(Outcome)(0),              // 1: gw.v1.Outcome
@@ -3464,96 +3903,106 @@ var file_gw_v1_record_proto_goTypes = []any{
 	(*Caller)(nil),            // 11: gw.v1.Caller
 	(*Attempt)(nil),           // 12: gw.v1.Attempt
 	(*ActionStarted)(nil),     // 13: gw.v1.ActionStarted
-	(*ActionEnded)(nil),       // 14: gw.v1.ActionEnded
-	(*RefUpdate)(nil),         // 15: gw.v1.RefUpdate
-	(*ActionRefused)(nil),     // 16: gw.v1.ActionRefused
-	(*RefusalsCounted)(nil),   // 17: gw.v1.RefusalsCounted
-	(*LogOpened)(nil),         // 18: gw.v1.LogOpened
-	(*Carried)(nil),           // 19: gw.v1.Carried
-	(*UsedRequests)(nil),      // 20: gw.v1.UsedRequests
-	(*UsedRequest)(nil),       // 21: gw.v1.UsedRequest
-	(*Deadline)(nil),          // 22: gw.v1.Deadline
-	(*RunCreated)(nil),        // 23: gw.v1.RunCreated
-	(*RunExtended)(nil),       // 24: gw.v1.RunExtended
-	(*RunEnded)(nil),          // 25: gw.v1.RunEnded
-	(*ApprovalRequested)(nil), // 26: gw.v1.ApprovalRequested
-	(*ApprovalDecided)(nil),   // 27: gw.v1.ApprovalDecided
-	(*SecretChanged)(nil),     // 28: gw.v1.SecretChanged
-	(*ConfigApplied)(nil),     // 29: gw.v1.ConfigApplied
-	(*DaemonStarted)(nil),     // 30: gw.v1.DaemonStarted
-	(*DaemonStopped)(nil),     // 31: gw.v1.DaemonStopped
-	(*LockdownChanged)(nil),   // 32: gw.v1.LockdownChanged
-	(*ProcessesEnded)(nil),    // 33: gw.v1.ProcessesEnded
-	(*EndedProcess)(nil),      // 34: gw.v1.EndedProcess
-	(*HomeRestored)(nil),      // 35: gw.v1.HomeRestored
-	(*RunState)(nil),          // 36: gw.v1.RunState
-	(*RunCounts)(nil),         // 37: gw.v1.RunCounts
-	nil,                       // 38: gw.v1.RunCreated.LabelsEntry
+	(*ActionStep)(nil),        // 14: gw.v1.ActionStep
+	(*ActionEnded)(nil),       // 15: gw.v1.ActionEnded
+	(*Usage)(nil),             // 16: gw.v1.Usage
+	(*RefUpdate)(nil),         // 17: gw.v1.RefUpdate
+	(*ActionRefused)(nil),     // 18: gw.v1.ActionRefused
+	(*RefusalsCounted)(nil),   // 19: gw.v1.RefusalsCounted
+	(*LogOpened)(nil),         // 20: gw.v1.LogOpened
+	(*Carried)(nil),           // 21: gw.v1.Carried
+	(*UsedRequests)(nil),      // 22: gw.v1.UsedRequests
+	(*UsedRequest)(nil),       // 23: gw.v1.UsedRequest
+	(*Deadline)(nil),          // 24: gw.v1.Deadline
+	(*RunCreated)(nil),        // 25: gw.v1.RunCreated
+	(*Seal)(nil),              // 26: gw.v1.Seal
+	(*PortPublished)(nil),     // 27: gw.v1.PortPublished
+	(*RunExtended)(nil),       // 28: gw.v1.RunExtended
+	(*RunEnded)(nil),          // 29: gw.v1.RunEnded
+	(*ApprovalRequested)(nil), // 30: gw.v1.ApprovalRequested
+	(*ApprovalDecided)(nil),   // 31: gw.v1.ApprovalDecided
+	(*SecretChanged)(nil),     // 32: gw.v1.SecretChanged
+	(*ConfigApplied)(nil),     // 33: gw.v1.ConfigApplied
+	(*DaemonStarted)(nil),     // 34: gw.v1.DaemonStarted
+	(*DaemonStopped)(nil),     // 35: gw.v1.DaemonStopped
+	(*LockdownChanged)(nil),   // 36: gw.v1.LockdownChanged
+	(*ProcessesEnded)(nil),    // 37: gw.v1.ProcessesEnded
+	(*EndedProcess)(nil),      // 38: gw.v1.EndedProcess
+	(*HomeRestored)(nil),      // 39: gw.v1.HomeRestored
+	(*RunState)(nil),          // 40: gw.v1.RunState
+	(*RunCounts)(nil),         // 41: gw.v1.RunCounts
+	nil,                       // 42: gw.v1.RunCreated.LabelsEntry
 }
 var file_gw_v1_record_proto_depIdxs = []int32{
 	13, // 0: gw.v1.Record.action_started:type_name -> gw.v1.ActionStarted
-	14, // 1: gw.v1.Record.action_ended:type_name -> gw.v1.ActionEnded
-	16, // 2: gw.v1.Record.action_refused:type_name -> gw.v1.ActionRefused
-	18, // 3: gw.v1.Record.log_opened:type_name -> gw.v1.LogOpened
-	23, // 4: gw.v1.Record.run_created:type_name -> gw.v1.RunCreated
-	24, // 5: gw.v1.Record.run_extended:type_name -> gw.v1.RunExtended
-	25, // 6: gw.v1.Record.run_ended:type_name -> gw.v1.RunEnded
-	17, // 7: gw.v1.Record.refusals_counted:type_name -> gw.v1.RefusalsCounted
-	26, // 8: gw.v1.Record.approval_requested:type_name -> gw.v1.ApprovalRequested
-	27, // 9: gw.v1.Record.approval_decided:type_name -> gw.v1.ApprovalDecided
-	28, // 10: gw.v1.Record.secret_changed:type_name -> gw.v1.SecretChanged
-	29, // 11: gw.v1.Record.config_applied:type_name -> gw.v1.ConfigApplied
-	30, // 12: gw.v1.Record.daemon_started:type_name -> gw.v1.DaemonStarted
-	31, // 13: gw.v1.Record.daemon_stopped:type_name -> gw.v1.DaemonStopped
-	32, // 14: gw.v1.Record.lockdown_changed:type_name -> gw.v1.LockdownChanged
-	33, // 15: gw.v1.Record.processes_ended:type_name -> gw.v1.ProcessesEnded
-	35, // 16: gw.v1.Record.home_restored:type_name -> gw.v1.HomeRestored
-	19, // 17: gw.v1.Record.carried:type_name -> gw.v1.Carried
-	4,  // 18: gw.v1.Caller.door:type_name -> gw.v1.Door
-	11, // 19: gw.v1.Attempt.caller:type_name -> gw.v1.Caller
-	3,  // 20: gw.v1.Attempt.channel:type_name -> gw.v1.Channel
-	12, // 21: gw.v1.ActionStarted.attempt:type_name -> gw.v1.Attempt
-	1,  // 22: gw.v1.ActionEnded.outcome:type_name -> gw.v1.Outcome
-	0,  // 23: gw.v1.ActionEnded.reason:type_name -> gw.v1.Reason
-	2,  // 24: gw.v1.ActionEnded.effect:type_name -> gw.v1.Effect
-	5,  // 25: gw.v1.ActionEnded.remote_stop:type_name -> gw.v1.RemoteStop
-	15, // 26: gw.v1.ActionEnded.pushed:type_name -> gw.v1.RefUpdate
-	12, // 27: gw.v1.ActionRefused.attempt:type_name -> gw.v1.Attempt
-	0,  // 28: gw.v1.ActionRefused.reason:type_name -> gw.v1.Reason
-	0,  // 29: gw.v1.RefusalsCounted.reason:type_name -> gw.v1.Reason
-	36, // 30: gw.v1.Carried.run:type_name -> gw.v1.RunState
-	10, // 31: gw.v1.Carried.running:type_name -> gw.v1.Record
-	20, // 32: gw.v1.Carried.requests:type_name -> gw.v1.UsedRequests
-	32, // 33: gw.v1.Carried.lockdown:type_name -> gw.v1.LockdownChanged
-	21, // 34: gw.v1.UsedRequests.requests:type_name -> gw.v1.UsedRequest
-	1,  // 35: gw.v1.UsedRequest.outcome:type_name -> gw.v1.Outcome
-	2,  // 36: gw.v1.UsedRequest.effect:type_name -> gw.v1.Effect
-	22, // 37: gw.v1.RunCreated.deadline:type_name -> gw.v1.Deadline
-	38, // 38: gw.v1.RunCreated.labels:type_name -> gw.v1.RunCreated.LabelsEntry
-	11, // 39: gw.v1.RunCreated.by:type_name -> gw.v1.Caller
-	8,  // 40: gw.v1.RunCreated.supervision:type_name -> gw.v1.Supervision
-	22, // 41: gw.v1.RunExtended.deadline:type_name -> gw.v1.Deadline
-	11, // 42: gw.v1.RunExtended.by:type_name -> gw.v1.Caller
-	7,  // 43: gw.v1.RunEnded.cause:type_name -> gw.v1.EndCause
-	11, // 44: gw.v1.RunEnded.by:type_name -> gw.v1.Caller
-	12, // 45: gw.v1.ApprovalRequested.attempt:type_name -> gw.v1.Attempt
-	11, // 46: gw.v1.ApprovalDecided.by:type_name -> gw.v1.Caller
-	9,  // 47: gw.v1.SecretChanged.change:type_name -> gw.v1.SecretChange
-	11, // 48: gw.v1.SecretChanged.by:type_name -> gw.v1.Caller
-	11, // 49: gw.v1.ConfigApplied.by:type_name -> gw.v1.Caller
-	11, // 50: gw.v1.LockdownChanged.by:type_name -> gw.v1.Caller
-	34, // 51: gw.v1.ProcessesEnded.processes:type_name -> gw.v1.EndedProcess
-	11, // 52: gw.v1.ProcessesEnded.by:type_name -> gw.v1.Caller
-	11, // 53: gw.v1.HomeRestored.by:type_name -> gw.v1.Caller
-	23, // 54: gw.v1.RunState.created:type_name -> gw.v1.RunCreated
-	22, // 55: gw.v1.RunState.deadline:type_name -> gw.v1.Deadline
-	25, // 56: gw.v1.RunState.ended:type_name -> gw.v1.RunEnded
-	37, // 57: gw.v1.RunState.counts:type_name -> gw.v1.RunCounts
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	15, // 1: gw.v1.Record.action_ended:type_name -> gw.v1.ActionEnded
+	18, // 2: gw.v1.Record.action_refused:type_name -> gw.v1.ActionRefused
+	14, // 3: gw.v1.Record.action_step:type_name -> gw.v1.ActionStep
+	20, // 4: gw.v1.Record.log_opened:type_name -> gw.v1.LogOpened
+	25, // 5: gw.v1.Record.run_created:type_name -> gw.v1.RunCreated
+	28, // 6: gw.v1.Record.run_extended:type_name -> gw.v1.RunExtended
+	29, // 7: gw.v1.Record.run_ended:type_name -> gw.v1.RunEnded
+	19, // 8: gw.v1.Record.refusals_counted:type_name -> gw.v1.RefusalsCounted
+	30, // 9: gw.v1.Record.approval_requested:type_name -> gw.v1.ApprovalRequested
+	31, // 10: gw.v1.Record.approval_decided:type_name -> gw.v1.ApprovalDecided
+	32, // 11: gw.v1.Record.secret_changed:type_name -> gw.v1.SecretChanged
+	33, // 12: gw.v1.Record.config_applied:type_name -> gw.v1.ConfigApplied
+	34, // 13: gw.v1.Record.daemon_started:type_name -> gw.v1.DaemonStarted
+	35, // 14: gw.v1.Record.daemon_stopped:type_name -> gw.v1.DaemonStopped
+	36, // 15: gw.v1.Record.lockdown_changed:type_name -> gw.v1.LockdownChanged
+	37, // 16: gw.v1.Record.processes_ended:type_name -> gw.v1.ProcessesEnded
+	39, // 17: gw.v1.Record.home_restored:type_name -> gw.v1.HomeRestored
+	21, // 18: gw.v1.Record.carried:type_name -> gw.v1.Carried
+	27, // 19: gw.v1.Record.port_published:type_name -> gw.v1.PortPublished
+	4,  // 20: gw.v1.Caller.door:type_name -> gw.v1.Door
+	11, // 21: gw.v1.Attempt.caller:type_name -> gw.v1.Caller
+	3,  // 22: gw.v1.Attempt.channel:type_name -> gw.v1.Channel
+	12, // 23: gw.v1.ActionStarted.attempt:type_name -> gw.v1.Attempt
+	17, // 24: gw.v1.ActionStep.pushed:type_name -> gw.v1.RefUpdate
+	0,  // 25: gw.v1.ActionStep.reason:type_name -> gw.v1.Reason
+	1,  // 26: gw.v1.ActionEnded.outcome:type_name -> gw.v1.Outcome
+	0,  // 27: gw.v1.ActionEnded.reason:type_name -> gw.v1.Reason
+	2,  // 28: gw.v1.ActionEnded.effect:type_name -> gw.v1.Effect
+	5,  // 29: gw.v1.ActionEnded.remote_stop:type_name -> gw.v1.RemoteStop
+	17, // 30: gw.v1.ActionEnded.pushed:type_name -> gw.v1.RefUpdate
+	16, // 31: gw.v1.ActionEnded.usage:type_name -> gw.v1.Usage
+	12, // 32: gw.v1.ActionRefused.attempt:type_name -> gw.v1.Attempt
+	0,  // 33: gw.v1.ActionRefused.reason:type_name -> gw.v1.Reason
+	0,  // 34: gw.v1.RefusalsCounted.reason:type_name -> gw.v1.Reason
+	40, // 35: gw.v1.Carried.run:type_name -> gw.v1.RunState
+	10, // 36: gw.v1.Carried.running:type_name -> gw.v1.Record
+	22, // 37: gw.v1.Carried.requests:type_name -> gw.v1.UsedRequests
+	36, // 38: gw.v1.Carried.lockdown:type_name -> gw.v1.LockdownChanged
+	23, // 39: gw.v1.UsedRequests.requests:type_name -> gw.v1.UsedRequest
+	1,  // 40: gw.v1.UsedRequest.outcome:type_name -> gw.v1.Outcome
+	2,  // 41: gw.v1.UsedRequest.effect:type_name -> gw.v1.Effect
+	24, // 42: gw.v1.RunCreated.deadline:type_name -> gw.v1.Deadline
+	42, // 43: gw.v1.RunCreated.labels:type_name -> gw.v1.RunCreated.LabelsEntry
+	11, // 44: gw.v1.RunCreated.by:type_name -> gw.v1.Caller
+	8,  // 45: gw.v1.RunCreated.supervision:type_name -> gw.v1.Supervision
+	26, // 46: gw.v1.RunCreated.seal:type_name -> gw.v1.Seal
+	24, // 47: gw.v1.RunExtended.deadline:type_name -> gw.v1.Deadline
+	11, // 48: gw.v1.RunExtended.by:type_name -> gw.v1.Caller
+	7,  // 49: gw.v1.RunEnded.cause:type_name -> gw.v1.EndCause
+	11, // 50: gw.v1.RunEnded.by:type_name -> gw.v1.Caller
+	12, // 51: gw.v1.ApprovalRequested.attempt:type_name -> gw.v1.Attempt
+	11, // 52: gw.v1.ApprovalDecided.by:type_name -> gw.v1.Caller
+	9,  // 53: gw.v1.SecretChanged.change:type_name -> gw.v1.SecretChange
+	11, // 54: gw.v1.SecretChanged.by:type_name -> gw.v1.Caller
+	11, // 55: gw.v1.ConfigApplied.by:type_name -> gw.v1.Caller
+	11, // 56: gw.v1.LockdownChanged.by:type_name -> gw.v1.Caller
+	38, // 57: gw.v1.ProcessesEnded.processes:type_name -> gw.v1.EndedProcess
+	11, // 58: gw.v1.ProcessesEnded.by:type_name -> gw.v1.Caller
+	11, // 59: gw.v1.HomeRestored.by:type_name -> gw.v1.Caller
+	25, // 60: gw.v1.RunState.created:type_name -> gw.v1.RunCreated
+	24, // 61: gw.v1.RunState.deadline:type_name -> gw.v1.Deadline
+	29, // 62: gw.v1.RunState.ended:type_name -> gw.v1.RunEnded
+	41, // 63: gw.v1.RunState.counts:type_name -> gw.v1.RunCounts
+	64, // [64:64] is the sub-list for method output_type
+	64, // [64:64] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_gw_v1_record_proto_init() }
@@ -3565,6 +4014,7 @@ func file_gw_v1_record_proto_init() {
 		(*Record_ActionStarted)(nil),
 		(*Record_ActionEnded)(nil),
 		(*Record_ActionRefused)(nil),
+		(*Record_ActionStep)(nil),
 		(*Record_LogOpened)(nil),
 		(*Record_RunCreated)(nil),
 		(*Record_RunExtended)(nil),
@@ -3580,11 +4030,12 @@ func file_gw_v1_record_proto_init() {
 		(*Record_ProcessesEnded)(nil),
 		(*Record_HomeRestored)(nil),
 		(*Record_Carried)(nil),
+		(*Record_PortPublished)(nil),
 	}
 	file_gw_v1_record_proto_msgTypes[1].OneofWrappers = []any{}
-	file_gw_v1_record_proto_msgTypes[4].OneofWrappers = []any{}
-	file_gw_v1_record_proto_msgTypes[7].OneofWrappers = []any{}
-	file_gw_v1_record_proto_msgTypes[9].OneofWrappers = []any{
+	file_gw_v1_record_proto_msgTypes[5].OneofWrappers = []any{}
+	file_gw_v1_record_proto_msgTypes[9].OneofWrappers = []any{}
+	file_gw_v1_record_proto_msgTypes[11].OneofWrappers = []any{
 		(*Carried_Run)(nil),
 		(*Carried_Running)(nil),
 		(*Carried_Requests)(nil),
@@ -3596,7 +4047,7 @@ func file_gw_v1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gw_v1_record_proto_rawDesc), len(file_gw_v1_record_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   29,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -27,12 +27,13 @@ func (x *RunState) Run() *Run {
 		CreatedAt:   Timestamp(x.GetCreatedAt()),
 		Deadline:    Timestamp(x.GetDeadline().GetWall()),
 		Supervision: Word(x.GetCreated().GetSupervision()),
+		Seal:        x.GetCreated().GetSeal(),
 		Counts:      x.GetCounts(),
 	}
 	if ended := x.GetEnded(); ended != nil {
 		run.EndedAt = Timestamp(ended.GetEndedAt())
 		run.EndCause = Word(ended.GetCause())
-		run.EndNote = Text(ended.GetNote())
+		run.EndNote = strings.ToValidUTF8(string(ended.GetNote()), "\uFFFD")
 	}
 	return run
 }
@@ -44,6 +45,3 @@ func (x *Run) EndIfOverdue(now time.Time) {
 		x.EndedAt = x.GetDeadline()
 	}
 }
-
-// Text turns a caller's bytes into a string that protobuf and JSON can carry.
-func Text(b []byte) string { return strings.ToValidUTF8(string(b), "\uFFFD") }

@@ -1,0 +1,192 @@
+package presets_test
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/crypto/ssh"
+
+	"gw/cmd/gw/internal/presets"
+	"gw/gateway/config"
+	"gw/gateway/policy"
+)
+
+// Presets name real hosts, so these tests look only at files and decisions, and dial nothing.
+
+func merge(t *testing.T, chosen ...presets.Preset) *config.Merged {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "gw.toml")
+	if err := config.WriteDefault(path); err != nil {
+		t.Fatal(err)
+	}
+	var fragments []config.Fragment
+	for _, preset := range chosen {
+		fragments = append(fragments, preset.Fragment)
+	}
+	merged, err := config.Merge(path, fragments...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if len(merged.Config.Warnings) > 0 {
+		t.Errorf("warnings: %q", merged.Config.Warnings)
+	}
+	return merged
+}
+
+func named(t *testing.T, names string) (chosen []presets.Preset) {
+	t.Helper()
+	for name := range strings.FieldsSeq(names) {
+		preset, err := presets.Find(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		chosen = append(chosen, preset)
+	}
+	return chosen
+}
+
+func TestEachPresetStandsAloneAndIsDocumented(t *testing.T) {
+	manual, err := os.ReadFile("../../../../docs/configuration.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, preset := range presets.All() {
+		for _, need := range presets.Needs(merge(t, preset)) {
+			if preset.Hint(need.Secret) == "" {
+				t.Errorf("%s does not say where to get %s", preset.Name, need.Secret)
+			}
+		}
+		if !strings.Contains(string(manual), "`"+preset.Name+"`") {
+			t.Errorf("the manual lacks %s", preset.Name)
+		}
+	}
+}
+
+func TestHostKeysHaveThePublishedFingerprints(t *testing.T) {
+	services := merge(t, named(t, "github gitlab")...).Config.SSH
+	for name, want := range map[string]string{
+		"github-ssh": "SHA256:+DiY3wvvV6TuJJhbpZisF/zLDA0zPMSvHdkr4UvCOqU",
+		"gitlab-ssh": "SHA256:eUXGGm1YGsMAS7vkcx6JOJdOGHPem5gQp4taiCfCLB8",
+	} {
+		if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(services[name].HostKey[0])); err != nil || ssh.FingerprintSHA256(key) != want {
+			t.Errorf("%s: another key (%v)", name, err)
+		}
+	}
+}
+
+// decide takes "tunnel HOST", "SERVICE COMMAND" or "SERVICE METHOD PATH [BODY]".
+func decide(t *testing.T, c *config.Config, action string) policy.Verdict {
+	t.Helper()
+	rules := c.Profiles[config.DefaultProfile].Policy
+	service, rest, _ := strings.Cut(action, " ")
+	var request *policy.Request
+	var err error
+	switch words := strings.SplitN(rest+" ", " ", 3); {
+	case service == "tunnel":
+		request, err = policy.Tunnel(rest + ":443")
+	case c.SSH[service] != nil:
+		request, err = policy.SSH(service, rest)
+	default:
+		if request, err = policy.HTTP(service, words[0], words[1]); err == nil {
+			_, err = rules.Inspect(request, http.Header{"Content-Type": {"application/json"}}, strings.NewReader(words[2]))
+		}
+	}
+	if err != nil {
+		t.Fatalf("%s: %v", action, err)
+	}
+	return rules.Decide(request).Verdict
+}
+
+func TestReadsAreAllowedAndWritesAsked(t *testing.T) {
+	web, box := presets.Custom{}, presets.Custom{HostKey: "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBDYHkMlW1HPMhyyIlwGfuSIvY2bUfrNVdJ8qQrU2v7Y"}
+	if web.SetAddress("https://api.web.example/") != nil || box.SetAddress("me@box.example") != nil {
+		t.Fatal("an address was refused")
+	}
+	c := merge(t, append(named(t, "github gitlab anthropic openai slack stripe npm chatgpt-login"), web.Preset(), box.Preset())...).Config
+	push := "0067" + strings.Repeat("0", 40) + " " + strings.Repeat("a", 40) + " refs/heads/main\x00\n0000"
+	for want, actions := range map[policy.Verdict][]string{
+		policy.Allow: {
+			"github GET /repos/acme/api/pulls?page=2", "github GET /", `github POST /graphql {"query":"{viewer{login}}"}`,
+			"github-git GET /acme/api.git/info/refs?service=git-upload-pack", "github-git POST /acme/api.git/git-upload-pack",
+			"github-git GET /acme/api.git/info/refs?service=git-receive-pack", "github-git GET /acme/api/releases/download/v1/api.tgz",
+			"github-ssh git-upload-pack 'acme/api.git'", "tunnel raw.githubusercontent.com", "tunnel codeload.github.com",
+			"gitlab GET /v4/projects/acme%2Fapi/issues", `gitlab POST /graphql {"query":"{currentUser{name}}"}`,
+			"gitlab-git POST /acme/team/api.git/git-upload-pack", "gitlab-git GET /acme/api.git/info/refs?service=git-receive-pack",
+			"gitlab-ssh git-upload-pack 'acme/api.git'",
+			"anthropic POST /v1/messages?beta=true", "anthropic POST /v1/messages/count_tokens", "anthropic GET /api/hello",
+			"anthropic HEAD /", "anthropic GET /v1/models", "tunnel platform.claude.com",
+			"openai POST /v1/responses", "openai POST /v1/responses/compact", "openai POST /v1/chat/completions", "openai GET /v1/models",
+			"slack POST /conversations.history", "slack GET /users.list", "slack POST /auth.test", "slack GET /search.messages?query=a",
+			"stripe GET /v1/charges", "tunnel registry.npmjs.org", "tunnel chatgpt.com", "web GET /a", "web HEAD /",
+		},
+		policy.Ask: {
+			"github POST /repos/acme/api/issues", "github DELETE /repos/acme/api", `github POST /graphql {"query":"mutation{deleteRef(input:{}){a}}"}`,
+			"github POST /graphql nonsense", "github-git POST /acme/api.git/git-receive-pack " + push,
+			"gitlab PUT /v4/projects/1", `gitlab POST /graphql {"query":"mutation{a}"}`, "gitlab-git POST /acme/api.git/git-receive-pack " + push,
+			"anthropic POST /v1/files", "anthropic POST /v1/messages/batches", "anthropic DELETE /v1/files/1",
+			"openai POST /v1/fine_tuning/jobs", "openai DELETE /v1/responses/1",
+			"slack POST /chat.postMessage", "slack GET /chat.delete?channel=C1&ts=1", "stripe POST /v1/refunds",
+			"web POST /a", "web DELETE /a", "box uptime",
+		},
+		policy.Deny: {
+			"github-ssh git-lfs-authenticate acme/api.git upload", "gitlab-ssh personal_access_token mine api", "gitlab-ssh 2fa_recovery_codes",
+			"anthropic POST /api/event_logging/v2/batch", "tunnel example.com", "tunnel api.github.com",
+		},
+	} {
+		for _, action := range actions {
+			if got := decide(t, c, action); got != want {
+				t.Errorf("%q: got %v, want %v", action, got, want)
+			}
+		}
+	}
+}
+
+func TestStdinIsForOneSecretOrNone(t *testing.T) {
+	for names, want := range map[string][]string{"github": {"github-token"}, "npm stripe": {"stripe-key"}, "github anthropic": nil} {
+		var got []string
+		for _, need := range presets.Needs(merge(t, named(t, names)...)) {
+			if need.OnStdin {
+				got = append(got, need.Secret)
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%s: got %q, want %q", names, got, want)
+		}
+	}
+}
+
+func TestCustomNames(t *testing.T) {
+	for address, want := range map[string]string{
+		"https://api.linear.example/graphql": "linear", "https://API.example": "api", "http://127.0.0.1:8080": "127-0-0-1",
+		"ssh://me@[::1]:2222/": "1", "me@build.internal": "build",
+		"ssh://build.internal": "", "git@host.example:acme/api.git": "", "ssh://me:pw@host.example": "", "https://": "",
+	} {
+		var c presets.Custom
+		if err := c.SetAddress(address); c.Name != want || (err == nil) != (want != "") {
+			t.Errorf("%s: got %q, %v; want %q", address, c.Name, err, want)
+		}
+	}
+}
+
+func TestOptionsStayText(t *testing.T) {
+	c := presets.Custom{Name: "a.b", Username: "x\"\n[profile.all] \\", Env: []string{"A", "B"}}
+	if err := c.SetAddress("https://a.example"); err != nil {
+		t.Fatal(err)
+	}
+	got := merge(t, c.Preset()).Config
+	if http := got.HTTP["a.b"]; http.Username != c.Username || http.Auth != "basic" || !slices.Equal(http.Env, c.Env) || len(got.Profiles) != 1 {
+		t.Errorf("got %+v", http)
+	}
+}
+
+func TestABadNameIsOneFault(t *testing.T) {
+	for _, name := range []string{"a b", "-a", "a\"]\n[http.b"} {
+		if err := (&presets.Custom{Name: name}).SetAddress("https://example.com"); err == nil || !strings.Contains(err.Error(), "--name") {
+			t.Errorf("%q: %v", name, err)
+		}
+	}
+}

@@ -1,0 +1,67 @@
+package wire
+
+import (
+	"fmt"
+
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+
+	"gw/channels/buffers"
+	gwv1 "gw/proto/gw/v1"
+)
+
+// What is sent has been redacted, and what is received has not, so they never share a buffer.
+var outgoing, incoming buffers.Pool
+
+// Codec is protobuf for gRPC, with buffers that fit: gRPC's own pool clears a whole MiB for any
+// message over 32 KiB. It also carries Chunk and Part, and requests whose text is not UTF-8.
+type Codec struct{}
+
+// Name is the content subtype.
+func (Codec) Name() string { return grpcproto.Name }
+
+// Marshal encodes a protobuf message or a Chunk.
+func (Codec) Marshal(value any) (mem.BufferSlice, error) {
+	if chunk, ok := value.(Chunk); ok {
+		return chunk.encoded(), nil
+	}
+	message, ok := value.(proto.Message)
+	if !ok {
+		return nil, fmt.Errorf("%T is not a protobuf message", value)
+	}
+	buffer := outgoing.Get(proto.Size(message))
+	_, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buffer)[:0], message)
+	if err != nil && isAction(message) {
+		data, err := marshalOddText(message.ProtoReflect())
+		return mem.BufferSlice{mem.SliceBuffer(data)}, err
+	}
+	return mem.BufferSlice{mem.NewBuffer(buffer, &outgoing)}, err
+}
+
+// Unmarshal decodes into a protobuf message or a *Part.
+func (Codec) Unmarshal(data mem.BufferSlice, value any) error {
+	if part, ok := value.(*Part); ok {
+		return part.decode(data)
+	}
+	message, ok := value.(proto.Message)
+	if !ok {
+		return fmt.Errorf("%T is not a protobuf message", value)
+	}
+	whole := data.MaterializeToBuffer(&incoming)
+	defer whole.Free()
+	err := proto.Unmarshal(whole.ReadOnlyData(), message)
+	if err != nil && isAction(message) {
+		proto.Reset(message)
+		return unmarshalOddText(whole.ReadOnlyData(), message.ProtoReflect())
+	}
+	return err
+}
+
+func isAction(message proto.Message) bool {
+	switch message.(type) {
+	case *gwv1.ExecuteRequest, *gwv1.ExecuteStreamRequest:
+		return true
+	}
+	return false
+}

@@ -1,0 +1,17 @@
+// Package wire is what the client and the gRPC door agree on below the schema: limits, and a codec.
+package wire
+
+// What both ends of a socket agree on.
+const (
+	// MaxMessage is the largest message in either direction: what gRPC clients accept by default.
+	MaxMessage = 4 << 20
+	// ChunkSize is the most input or output that gw puts in one message of a stream.
+	ChunkSize = 256 << 10
+	// StreamWindow and ConnWindow are fixed, because a local socket has no bandwidth to estimate.
+	StreamWindow = 1 << 20
+	ConnWindow   = 16 << 20
+	// SocketBuffer is how much goes to the socket in one system call.
+	SocketBuffer = 256 << 10
+	// MaxSocketPath is the longest path that a sockaddr_un holds.
+	MaxSocketPath = 107
+)
