@@ -5,21 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"time"
 
 	"github.com/spf13/cobra"
 
-	"gw/gateway/client"
+	"gw/cmd/gw/internal/lifecycle"
 	"gw/janitor/supervise"
-	gwv1 "gw/proto/gw/v1"
 )
 
 // exitExpired is the status of a command that its run's end cut short, as with timeout(1).
 const exitExpired = 124
 
 func init() {
-	supervise.RunHelper(watchRun)
+	lifecycle.RunHelper()
 	register(newRunCommand)
 }
 
@@ -41,9 +38,11 @@ func newRunCommand(a *app) *cobra.Command {
 		},
 		RunE: func(command *cobra.Command, args []string) error {
 			if attach {
-				return exitAs(attachRun(command.Context(), args))
+				result, err := lifecycle.Attach(command.Context(), args, tell)
+				tellEnded(result)
+				return exitAs(result, err)
 			}
-			return exitAs(a.superviseRun(command.Context(), newRun.request(), !noConfine, args))
+			return exitAs(a.superviseRun(command.Context(), lifecycle.Options{Request: newRun.request(), Args: args, Sealed: !noConfine, Tell: tell}))
 		},
 	}
 	newRun.addTo(command)
@@ -57,15 +56,9 @@ func newRunCommand(a *app) *cobra.Command {
 	return command
 }
 
-// superviseRun creates a run, holds the command to it, and sees that the run has ended.
-func (a *app) superviseRun(ctx context.Context, request *gwv1.CreateRunRequest, confined bool, args []string) (*supervise.Result, error) {
-	supervisor, err := supervise.New(confined)
-	if err != nil {
-		return nil, err
-	}
-	defer supervisor.Close()
-	socket, err := a.adminSocket()
-	if err != nil {
+// superviseRun runs a command as a new run, and sums the run up.
+func (a *app) superviseRun(ctx context.Context, options lifecycle.Options) (result *supervise.Result, err error) {
+	if options.AdminSocket, err = a.adminSocket(); err != nil {
 		return nil, err
 	}
 	gw, err := a.dialAdmin()
@@ -73,77 +66,9 @@ func (a *app) superviseRun(ctx context.Context, request *gwv1.CreateRunRequest, 
 		return nil, err
 	}
 	defer gw.Close()
-	request.Supervision = gwv1.Supervision_SUPERVISION_UNCONFINED
-	if confined {
-		request.Supervision = gwv1.Supervision_SUPERVISION_CONFINED
-	}
-	for _, entry := range os.Environ() {
-		request.InheritedEnv = append(request.InheritedEnv, []byte(entry))
-	}
-	created, err := gw.Admin.CreateRun(ctx, request)
-	if err != nil {
-		return nil, err
-	}
-	run := created.GetRun()
-	watcher, err := supervisor.StartWatcher(socket, run.GetRunId(), run.GetDeadline().AsTime().Format(time.RFC3339Nano))
-	if err != nil {
-		_, unfinished := gw.Admin.FinishRun(ctx, &gwv1.FinishRunRequest{RunId: run.GetRunId()})
-		return nil, errors.Join(err, unfinished)
-	}
-	result, err := supervisor.Run(supervise.Command{
-		Args:     args,
-		Env:      supervise.Environ(created.GetRemoveEnv(), created.GetEnv()),
-		Deadline: run.GetDeadline().AsTime(),
-		Paths:    supervise.Paths{Hide: created.GetHide(), Expose: created.GetExpose(), Reach: filepath.Dir(created.GetSocket())},
-	})
-	concludeRun(ctx, gw, socket, run.GetRunId(), result, watcher)
-	return result, err
-}
-
-// concludeRun ends the run, if the watcher has not yet, and says what there is to say of it.
-func concludeRun(ctx context.Context, gw *client.Client, socket, id string, result *supervise.Result, watcher *os.Process) {
-	ctx, cancel := context.WithTimeout(ctx, answerTime)
-	defer cancel()
-	finished, err := gw.Admin.FinishRun(ctx, &gwv1.FinishRunRequest{RunId: id})
-	if gwv1.ReasonOf(err) == gwv1.Reason_REASON_UNKNOWN_RUN {
-		tellEnded(result)
-		tell("the gateway no longer knows run %s, so its home must have been replaced.", id)
-		return
-	}
-	if err != nil {
-		tellEnded(result)
-		tell("could not tell the gateway that run %s is over (%v).", id, err)
-		if noteFinished(socket, id) {
-			tell("A note in the home ends the run before the gateway serves again.")
-		} else {
-			tell("Process %d stays to end the run as soon as the gateway answers; until then its token is not revoked.", watcher.Pid)
-		}
-		return
-	}
-	// A command whose action was cut off may exit before the keeper hears of the expiry.
-	for _, run := range finished.GetEnding().GetRuns() {
-		if result != nil && run.GetState() == gwv1.Word(gwv1.RunStatus_RUN_STATUS_DEADLINE_EXPIRED) {
-			result.Expired = true
-		}
-	}
-	// The watcher records the processes that were ended. With none, its work is done.
-	if result == nil || result.Total == 0 {
-		_ = watcher.Kill()
-	} else if result.Unwatched {
-		if err := reportEnded(ctx, gw, id, result); err != nil {
-			tell("the run's processes could not be recorded: %v", err)
-		}
-	}
-	exited := make(chan struct{})
-	go func() {
-		_, _ = watcher.Wait()
-		close(exited)
-	}()
-	tellEnding(ctx, gw, finished.GetEnding(), result)
-	select {
-	case <-exited:
-	case <-ctx.Done():
-	}
+	outcome, err := lifecycle.Run(ctx, gw, options)
+	tellOutcome(ctx, gw, outcome)
+	return outcome.Result, err
 }
 
 // exitAs ends gw as the supervised command ended.

@@ -7,7 +7,9 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
+	"gw/cmd/gw/internal/lifecycle"
 	"gw/gateway/client"
 	"gw/janitor"
 	"gw/janitor/supervise"
@@ -22,7 +24,17 @@ func tell(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, "gw:", safe(fmt.Sprintf(format, args...)))
 }
 
-// tellEnding sums up a run. Of one that left nothing and was refused nothing, it says nothing.
+// tellOutcome sums up a run. Of one that left nothing and was refused nothing, it says nothing.
+func tellOutcome(ctx context.Context, gw *client.Client, outcome lifecycle.Outcome) {
+	if outcome.Ending == nil {
+		tellEnded(outcome.Result)
+	}
+	tellEnding(ctx, gw, outcome.Ending, outcome.Result)
+	for _, note := range outcome.Notes {
+		tell("%s", note)
+	}
+}
+
 func tellEnding(ctx context.Context, gw *client.Client, ending *gwv1.Ending, result *supervise.Result) {
 	for _, run := range ending.GetRuns() {
 		if result != nil && result.Expired {
@@ -74,7 +86,7 @@ func tellEnded(result *supervise.Result) {
 }
 
 func tellRefusals(ctx context.Context, gw *client.Client, id string) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
 	defer cancel()
 	stream, err := gw.Admin.ListActions(ctx, &gwv1.ListActionsRequest{RunId: id, Outcomes: []gwv1.Outcome{gwv1.Outcome_OUTCOME_REFUSED}})
 	if err != nil {

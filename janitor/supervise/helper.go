@@ -2,9 +2,12 @@ package supervise
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"gw/janitor/proc"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,9 +19,12 @@ const (
 	witnessName = "gw-witness"
 )
 
+// confinedFlag tells a keeper that it was started in a sandbox's namespaces.
+const confinedFlag = "confined"
+
 // RunHelper returns at once, unless this process was started as a supervisor's helper: then it does
 // that work and exits. A program that calls New must call it from an init function.
-func RunHelper(watcher func(watch Watch, args []string)) {
+func RunHelper(watcher func(watch Watch, args []string, files []*os.File)) {
 	if len(os.Args) < 2 || (os.Args[0] != keeperName && os.Args[0] != watcherName && os.Args[0] != witnessName) {
 		return
 	}
@@ -32,10 +38,10 @@ func RunHelper(watcher func(watch Watch, args []string)) {
 	}
 	switch os.Args[0] {
 	case keeperName:
-		keep(files[0], files[1], files[2])
+		keep(files[0], files[1], files[2], slices.Contains(os.Args[2:], confinedFlag))
 	case watcherName:
 		dropInherited()
-		watcher(newWatch(files[0]), os.Args[2:])
+		watcher(newWatch(files[0]), os.Args[2:], files[1:])
 	case witnessName:
 		dropInherited()
 		testify(files[0])
@@ -63,22 +69,9 @@ func startHelper(name string, args []string, files []*os.File, attr *syscall.Sys
 	return os.FindProcess(pid)
 }
 
-// inherited lists the descriptors that a child would get.
-func inherited() ([]int, error) {
-	entries, err := os.ReadDir("/proc/self/fd")
-	var fds []int
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
-			fds = append(fds, fd)
-		}
-	}
-	return fds, err
-}
-
 // dropInherited lets go of the caller's files, so that no pipe stays open for a helper's sake.
 func dropInherited() {
-	fds, _ := inherited()
+	fds, _ := proc.Inherited()
 	null, _ := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	defer unix.Close(null)
 	for _, fd := range fds {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gw/janitor/proc"
+	"gw/janitor/sandbox"
 )
 
 // tick bounds how late a deadline is noticed: timers stand still while the machine sleeps, and
@@ -56,7 +57,11 @@ type keeper struct {
 	result       Result
 }
 
-func keep(caller, watcher, alarm *os.File) {
+func keep(caller, watcher, alarm *os.File, confined bool) {
+	var box *sandbox.Sandbox
+	if confined {
+		box = sandbox.New()
+	}
 	k := &keeper{
 		caller: newWire[event, order](caller), watcher: newWire[event, order](watcher), alarm: alarm,
 		orders: make(chan order), childChanged: make(chan os.Signal, 1),
@@ -69,7 +74,7 @@ func keep(caller, watcher, alarm *os.File) {
 	}
 	k.job = first.Start
 	k.deadline.extend(k.job.Deadline, time.Now(), proc.Uptime())
-	if k.command, err = launch(k.job); err != nil {
+	if k.command, err = launch(k.job, box); err != nil {
 		failure, ok := errors.AsType[*StartError](err)
 		if !ok {
 			failure = &StartError{Message: err.Error(), Code: 1}

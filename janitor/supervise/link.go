@@ -15,10 +15,6 @@ type job struct {
 	Confined bool
 	// SharesGroup keeps the command in the caller's process group, which is what a terminal knows as the job.
 	SharesGroup bool
-	// Usual is what is hidden unless Paths.Expose says otherwise.
-	Usual usual
-	// Sockets maps a variable to the socket that it names.
-	Sockets map[string]string
 }
 
 // order is a message to the keeper.

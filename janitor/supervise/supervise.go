@@ -1,5 +1,5 @@
-// Package supervise runs a command so that none of its descendants outlives it or its deadline, and
-// confines it on request.
+// Package supervise runs a command so that none of its descendants outlives it or its deadline. On
+// request it starts the command in a sandbox.
 //
 //	caller ── keeper ── command ── descendants
 //	   ├───── watcher
@@ -17,7 +17,6 @@ package supervise
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -28,6 +27,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gw/janitor/sandbox"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -37,8 +37,8 @@ type Command struct {
 	// Env is the whole environment, as NAME=VALUE entries.
 	Env      []string
 	Deadline time.Time
-	// Paths applies to a confined command.
-	Paths Paths
+	// Plan is what a confined command sees.
+	Plan *sandbox.Plan
 }
 
 // Result is how a command and its descendants ended.
@@ -96,14 +96,13 @@ func New(confined bool) (*Supervisor, error) {
 
 func (s *Supervisor) startHelpers() error {
 	attr := &syscall.SysProcAttr{}
+	var args []string
 	if s.confined {
 		var err error
-		if attr, err = userNamespace(); err != nil {
+		if attr, err = sandbox.KeeperAttr(); err != nil {
 			return err
 		}
-		attr.Cloneflags |= unix.CLONE_NEWPID
-		// The second lets it find what to hide in a folder whose owner has closed it for the moment.
-		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_DAC_READ_SEARCH}
+		args = []string{confinedFlag}
 	}
 	var ours, theirs [3]*os.File
 	for i := range ours {
@@ -118,9 +117,9 @@ func (s *Supervisor) startHelpers() error {
 	if err != nil {
 		return err
 	}
-	if s.keeper, err = startHelper(keeperName, nil, theirs[:], attr); err != nil {
+	if s.keeper, err = startHelper(keeperName, args, theirs[:], attr); err != nil {
 		if s.confined {
-			return forbidden(err)
+			return sandbox.Forbidden(err)
 		}
 		return err
 	}
@@ -131,10 +130,10 @@ func (s *Supervisor) startHelpers() error {
 }
 
 // StartWatcher starts the function given to RunHelper in a process that outlives the caller. Call it
-// or Watch before Run. The arguments are visible to every user.
-func (s *Supervisor) StartWatcher(args ...string) (*os.Process, error) {
+// or Watch before Run. The watcher gets the arguments, which every user can see, and copies of the files.
+func (s *Supervisor) StartWatcher(args []string, files ...*os.File) (*os.Process, error) {
 	defer s.spare.Close()
-	return startHelper(watcherName, args, []*os.File{s.spare}, &syscall.SysProcAttr{Setsid: true})
+	return startHelper(watcherName, args, append([]*os.File{s.spare}, files...), &syscall.SysProcAttr{Setsid: true})
 }
 
 // Watch makes the caller its own watcher.
@@ -144,9 +143,6 @@ func (s *Supervisor) Watch() Watch { return newWatch(s.spare) }
 // process passes its signals on, and is stopped whenever the command is.
 func (s *Supervisor) Run(command Command) (*Result, error) {
 	job := &job{Command: command, Confined: s.confined, SharesGroup: s.terminal != nil}
-	if s.confined {
-		job.Paths, job.Usual, job.Sockets = command.Paths.expanded(), usualPaths(), socketVariables()
-	}
 	if s.terminal != nil {
 		s.terminal.save()
 		s.witness.listen()
@@ -214,11 +210,4 @@ func without(env, names []string) []string {
 		name, _, _ := strings.Cut(entry, "=")
 		return slices.Contains(names, name)
 	})
-}
-
-func forbidden(cause error) error {
-	return fmt.Errorf("cannot confine the command, because this system forbids the namespaces for it (%w).\n"+
-		"On Ubuntu, give gw an AppArmor profile with `userns,`; elsewhere raise the sysctl user.max_user_namespaces;\n"+
-		"in a container, allow user namespaces (docs/run.md has the steps). Or pass --no-confine, which leaves\n"+
-		"the gateway's home and your own credentials within the command's reach", cause)
 }

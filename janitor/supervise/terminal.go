@@ -25,11 +25,6 @@ func openTerminal() *terminal {
 	return &terminal{fd: fd}
 }
 
-func isTerminal(fd int) bool {
-	_, err := unix.IoctlGetTermios(fd, unix.TCGETS)
-	return err == nil
-}
-
 func (t *terminal) foreground() int {
 	group, _ := unix.IoctlGetUint32(t.fd, unix.TIOCGPGRP)
 	return int(group)

@@ -1,4 +1,4 @@
-package main
+package lifecycle
 
 import (
 	"context"
@@ -20,8 +20,8 @@ import (
 // attachPoll is how often an attached command's run is asked after. A token cannot watch its run.
 const attachPoll = 200 * time.Millisecond
 
-// attachRun holds a command to the run of the environment's token. That run's end ends the command, but not the reverse.
-func attachRun(ctx context.Context, args []string) (*supervise.Result, error) {
+// Attach holds a command to the run of the environment's token. That run's end ends the command, but not the reverse.
+func Attach(ctx context.Context, args []string, tell func(format string, args ...any)) (*supervise.Result, error) {
 	gw, err := client.FromEnv()
 	if err != nil {
 		return nil, err
@@ -37,7 +37,7 @@ func attachRun(ctx context.Context, args []string) (*supervise.Result, error) {
 		if run.GetState() == gwv1.Word(gwv1.RunStatus_RUN_STATUS_COMPLETED) {
 			reason = gwv1.Reason_REASON_RUN_COMPLETED
 		}
-		return nil, gwv1.Errorf(reason, "run %s ended at %s; attach to a new one", run.GetRunId(), tableTime(run.GetEndedAt()))
+		return nil, gwv1.Errorf(reason, "run %s ended at %s; attach to a new one", run.GetRunId(), run.GetEndedAt().AsTime().Format(time.RFC3339))
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -58,7 +58,6 @@ func attachRun(ctx context.Context, args []string) (*supervise.Result, error) {
 		result.Expired = true
 		tell("run %s has ended.", run.GetRunId())
 	}
-	tellEnded(result)
 	return result, err
 }
 

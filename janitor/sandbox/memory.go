@@ -1,4 +1,4 @@
-package supervise
+package sandbox
 
 import (
 	"crypto/sha256"

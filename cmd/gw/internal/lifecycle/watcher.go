@@ -1,10 +1,14 @@
-package main
+package lifecycle
 
 import (
 	"context"
+	"encoding/gob"
 	"errors"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"runtime"
+	"sync"
 	"syscall"
 	"time"
 
@@ -28,13 +32,22 @@ const (
 )
 
 // watchRun is the work of the process that ties a supervised command to its run, whatever becomes of
-// `gw run`. Its arguments are the admin socket, the run's ID and its first deadline.
-func watchRun(watch supervise.Watch, args []string) {
+// `gw run`. Its arguments are the admin socket, the run's ID and its first deadline. Its first file is
+// a pipe from `gw run`, and it holds the others open until it exits.
+func watchRun(watch supervise.Watch, args []string, files []*os.File) {
 	socket, id := args[0], args[1]
 	deadline, _ := time.Parse(time.RFC3339Nano, args[2])
 	// A service manager sends TERM to every process of a unit, and the command may need time to obey it.
-	wanted, stop := untilInterrupted(context.Background())
+	wanted, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
+	defer runtime.KeepAlive(files)
+	// A gateway that does not answer must not delay the work on the run's files.
+	results, tended := make(chan *supervise.Result, 1), make(chan struct{})
+	go func() {
+		defer close(tended)
+		tend(&watched{Watch: watch, socket: socket, id: id}, files[0], results)
+	}()
+	defer func() { <-tended }()
 	persist(watch.Over, socket, func(gw *client.Client) error {
 		stream, err := gw.Admin.WatchRun(watch.Over, &gwv1.WatchRunRequest{RunId: id})
 		if err == nil {
@@ -63,8 +76,68 @@ func watchRun(watch supervise.Watch, args []string) {
 		noteFinished(socket, id)
 		persist(ctx, socket, finish)
 	}
-	if result := <-watch.Result; result != nil && result.Total > 0 {
+	if result := <-results; result != nil && result.Total > 0 {
 		persist(ctx, socket, func(gw *client.Client) error { return reportEnded(ctx, gw, id, result) })
+	}
+}
+
+// brief is what `gw run` tells its watcher about a sealed run. It travels by gob.
+type brief struct {
+	Sealed  bool
+	Files   filesBrief
+	Network networkBrief
+	Git     gitBrief
+}
+
+// watched is a run as its watcher knows it.
+type watched struct {
+	supervise.Watch
+	brief
+	// socket is the admin socket.
+	socket, id string
+}
+
+// startWatcher starts the watcher and sends it the brief. The function that it returns says that `gw run`
+// has concluded the run's parts itself.
+func (r *run) startWatcher() (watcher *os.Process, concluded func(), err error) {
+	theirs, ours, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	args := []string{r.AdminSocket, r.id(), r.created.GetRun().GetDeadline().AsTime().Format(time.RFC3339Nano)}
+	watcher, err = r.supervisor.StartWatcher(args, append([]*os.File{theirs}, r.held...)...)
+	theirs.Close()
+	if err != nil {
+		ours.Close()
+		return nil, nil, err
+	}
+	// If the watcher is dead, the keeper reports it.
+	encoder := gob.NewEncoder(ours)
+	_ = encoder.Encode(r.brief)
+	return watcher, func() {
+		_ = encoder.Encode(true)
+		ours.Close()
+	}, nil
+}
+
+// tend runs the watcher's share of a sealed run's parts, and passes on the command's result.
+func tend(w *watched, fromCaller *os.File, results chan<- *supervise.Result) {
+	decoder := gob.NewDecoder(fromCaller)
+	if decoder.Decode(&w.brief) != nil || !w.Sealed {
+		results <- <-w.Result
+		return
+	}
+	gone, cancel := context.WithCancel(context.Background())
+	var parts sync.WaitGroup
+	parts.Go(func() { w.watchNetwork(gone) })
+	parts.Go(func() { w.watchGit(gone) })
+	results <- <-w.Result
+	cancel()
+	parts.Wait()
+	var concluded bool
+	if decoder.Decode(&concluded) != nil {
+		w.abandonedGit()
+		w.abandonedFiles()
 	}
 }
 
@@ -110,5 +183,5 @@ func answered(socket string, call func(*client.Client) error) bool {
 	}
 	defer gw.Close()
 	err = call(gw)
-	return !notRunning(err) && status.Code(err) != codes.Unavailable
+	return !errors.Is(err, client.ErrNotRunning) && status.Code(err) != codes.Unavailable
 }

@@ -1,6 +1,7 @@
-package supervise
+package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 )
 
 // scratch holds the files that are mounted over others. The run's own /proc buries it at the end.
@@ -32,10 +34,10 @@ func (m *mounter) do(path string, step func() error) {
 }
 
 // mount applies the view to this thread's mount namespace.
-func (v *view) mount() error {
-	terminal, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", slices.IndexFunc([]int{0, 1, 2}, isTerminal)))
+func (v *view) mount(plan *Plan) error {
+	terminal, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", slices.IndexFunc([]int{0, 1, 2}, term.IsTerminal)))
 	if err := mountEmpty(scratch); err != nil {
-		return forbidden(err)
+		return Forbidden(err)
 	}
 	m := &mounter{}
 	paths := slices.Sorted(maps.Keys(v.layers))
@@ -84,13 +86,23 @@ func (v *view) mount() error {
 	for _, pin := range slices.Backward(bare) {
 		m.attach(m.clone(pin, visible), pin)
 	}
+	for _, mount := range plan.Mounts {
+		how := readOnly
+		if mount.Writable {
+			how = visible
+		}
+		m.attach(m.clone(mount.Source, how), mount.Target)
+	}
+	for _, file := range plan.Files {
+		m.replace(cmp.Or(resolve(file.Path), file.Path), file.Content)
+	}
 	m.adoptSSHConfig()
 	m.separateTerminals(terminal)
 	if m.err != nil {
 		return m.err
 	}
 	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
-		return forbidden(fmt.Errorf("mounting /proc: %w", err))
+		return Forbidden(fmt.Errorf("mounting /proc: %w", err))
 	}
 	return nil
 }
@@ -99,7 +111,7 @@ func (v *view) mount() error {
 // with its credentials and a restarted server with its socket, and Linux has no way to prevent that.
 func (v *view) keepFilesCovered() {
 	for len(v.files) > 0 {
-		time.Sleep(tick / 2)
+		time.Sleep(50 * time.Millisecond)
 		for _, path := range v.files {
 			var stat unix.Statx_t
 			err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE, &stat)
