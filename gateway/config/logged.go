@@ -3,13 +3,14 @@ package config
 import (
 	"bytes"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 )
 
 // logged is the file for the log. A password can look like any word, so the places that take free
-// text are left out whatever they hold. Rules stay whole: they are what the record is for.
+// text are left out whatever they hold. A rule loses only the credentials that are found in it.
 func (d *document) logged() []byte {
 	var text []byte
 	copied := 0
@@ -20,7 +21,7 @@ func (d *document) logged() []byte {
 			text, copied = append(text, bytes.TrimRight(d.text[copied:place.start], " \t")...), place.end
 		case unstable.String:
 			text = append(text, d.text[copied:place.start]...)
-			text, copied = append(text, loggedValue(path, index, string(d.text[place.start:place.end]))...), place.end
+			text, copied = append(text, loggedValue(path, index, string(d.text[place.start:place.end]), string(node.Data))...), place.end
 		case unstable.KeyValue:
 			visit(slices.Concat(path, keyParts(node)), 0, node.Value())
 			return
@@ -53,8 +54,8 @@ func keyParts(node *unstable.Node) (parts []string) {
 	return parts
 }
 
-// loggedValue takes a string as it is written, in its quotes, and its index if it is in a list.
-func loggedValue(path []string, index int, written string) string {
+// loggedValue takes a string as it is written, in its quotes, and as it reads. index is its place in a list.
+func loggedValue(path []string, index int, written, value string) string {
 	// The name of a service or a secret does not matter here.
 	setting := path[0]
 	if len(path) > 2 {
@@ -66,6 +67,10 @@ func loggedValue(path []string, index int, written string) string {
 			return conceal(written)
 		}
 		return `"[hidden]"`
+	case "profile.allow", "profile.ask", "profile.deny", "profile.quiet":
+		if hidden := hideCredentials(value); hidden != value {
+			return strconv.Quote(hidden)
+		}
 	case "http.token_params":
 		return `"[hidden]"`
 	case "http.url", "http.token_url", "http.username", "http.prefix":
