@@ -97,12 +97,16 @@ func TestUnusableSecretIsNamedAndNotQuoted(t *testing.T) {
 	const ok = `url="https://example.com"; secret="s"; `
 	for _, test := range []struct{ config, value, want string }{
 		{ok, "hunter2\nmore", "line break"},
+		{ok, "Bearer hunter2", "store the token alone"},
+		{ok + `auth="oauth2"; client_id="c"; token_url="https://example.com"`, "{\n\"client_secret\": \"hunter2\"}", "line break"},
 		{ok + `auth="basic"`, "hunter2", "USER:PASSWORD"},
 		{ok + `proxy="p:1"; proxy_secret="s"`, "hunter2", "USER:PASSWORD"},
 		{ok + `auth="github-app"; app_id=1; installation_id=2`, "hunter2", "RSA private key"},
 	} {
 		config := parse(t, test.config)
 		must(t, config.Check())
+		wantError(t, config.CheckSecret("s", []byte(test.value)), test.want)
+		must(t, config.CheckSecret("unused", []byte(test.value)))
 		_, err := New(config, Options{Secrets: channels.Secrets{"s": []byte(test.value)}, Redactor: redact.New()})
 		if wantError(t, err, test.want); strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%v quotes the secret", err)

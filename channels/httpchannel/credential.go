@@ -3,13 +3,10 @@ package httpchannel
 import (
 	"cmp"
 	"encoding/base64"
-	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-
-	"golang.org/x/net/http/httpguts"
 
 	"gw/channels/redact"
 )
@@ -28,7 +25,7 @@ type credential struct {
 
 func (o Options) text(name string) string { return string(o.Secrets[name]) }
 
-func fixedCredential(config *Config, options Options) (*credential, error) {
+func fixedCredential(config *Config, options Options) *credential {
 	secret := options.text(config.Secret)
 	c := &credential{secrets: []string{secret}}
 	switch config.Auth {
@@ -43,11 +40,9 @@ func fixedCredential(config *Config, options Options) (*credential, error) {
 			c = basicCredential(config.Username, secret)
 			break
 		}
-		user, password, ok := strings.Cut(secret, ":")
-		if !ok {
-			return nil, fmt.Errorf("the service has no username, so the secret %s must be USER:PASSWORD; set one or the other", config.Secret)
-		}
-		if c = basicCredential(user, password); len(user) > len(password) {
+		user, password, _ := strings.Cut(secret, ":")
+		c = basicCredential(user, password)
+		if len(user) > len(password) {
 			c.secrets = append(c.secrets, user) // KEY:X, where the password is a dummy
 			c.secrets = slices.DeleteFunc(c.secrets, func(s string) bool { return s == password && len(s) < 4 })
 		}
@@ -58,11 +53,8 @@ func fixedCredential(config *Config, options Options) (*credential, error) {
 	default:
 		c.secrets = nil
 	}
-	if c.header != "" && !httpguts.ValidHeaderFieldValue(c.value[0]) {
-		return nil, fmt.Errorf("the secret %s holds a line break or another control character, which a header cannot carry; set it again", config.Secret)
-	}
 	c.keys = options.Redactor.Add(c.values()...)
-	return c, nil
+	return c
 }
 
 func bearerCredential(token string) *credential {

@@ -26,9 +26,9 @@ type gitHubApp struct {
 }
 
 func newGitHubApp(config *Config, options Options) (*gitHubApp, error) {
-	key, err := jwt.ParseRSAPrivateKeyFromPEM(options.Secrets[config.Secret])
+	key, err := parseAppKey(config.Secret, options.Secrets[config.Secret])
 	if err != nil {
-		return nil, fmt.Errorf("the secret %s is not an RSA private key; set it to the .pem file from the app's settings page", config.Secret)
+		return nil, err
 	}
 	api := config.base.Scheme + "://" + config.base.Host
 	switch host := config.base.Host; {

@@ -41,6 +41,12 @@ type Service struct {
 
 // New makes a service from a checked configuration, without using the network.
 func New(config *Config, options Options) (*Service, error) {
+	// A secret from a file or a command, or one stored before its service was added, has not been checked.
+	for _, name := range config.SecretNames() {
+		if err := config.CheckSecret(name, options.Secrets[name]); err != nil {
+			return nil, err
+		}
+	}
 	transport, err := newTransport(config, options)
 	if err != nil {
 		return nil, err
@@ -53,7 +59,7 @@ func New(config *Config, options Options) (*Service, error) {
 		s.signer = newAWSSigner(config, options)
 		fallthrough
 	default:
-		s.fixed, err = fixedCredential(config, options)
+		s.fixed = fixedCredential(config, options)
 	}
 	if err != nil {
 		return nil, err

@@ -128,11 +128,11 @@ func TestSignaturesMatchAWSExamples(t *testing.T) {
 		Request
 		body, want string
 	}{
-		{Request{"GET", "/test.txt", http.Header{"Range": {"bytes=0-9"}}}, "", "f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41"},
-		{Request{"PUT", "/test$file.text", put}, "Welcome to Amazon S3.", "98ad721746da40c64f1a55b78f14c238d841ea1380cd77a1b5971af0ece108bd"},
-		{Request{"PUT", "/test%24file.text", put}, "Welcome to Amazon S3.", "98ad721746da40c64f1a55b78f14c238d841ea1380cd77a1b5971af0ece108bd"},
-		{Request{"GET", "/?lifecycle", http.Header{}}, "", "fea454ca298b7da1c68078a5d1bdbfbbe0d65c699e0f91ac7a200a0136783543"},
-		{Request{"GET", "/?prefix=J&max-keys=2", http.Header{}}, "", "34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7"},
+		{Request{Method: "GET", Target: "/test.txt", Header: http.Header{"Range": {"bytes=0-9"}}}, "", "f0e8bdb87c964420e857bd35b5d6ed310bd44f0170aba48dd91039c6036bdb41"},
+		{Request{Method: "PUT", Target: "/test$file.text", Header: put}, "Welcome to Amazon S3.", "98ad721746da40c64f1a55b78f14c238d841ea1380cd77a1b5971af0ece108bd"},
+		{Request{Method: "PUT", Target: "/test%24file.text", Header: put}, "Welcome to Amazon S3.", "98ad721746da40c64f1a55b78f14c238d841ea1380cd77a1b5971af0ece108bd"},
+		{Request{Method: "GET", Target: "/?lifecycle", Header: http.Header{}}, "", "fea454ca298b7da1c68078a5d1bdbfbbe0d65c699e0f91ac7a200a0136783543"},
+		{Request{Method: "GET", Target: "/?prefix=J&max-keys=2", Header: http.Header{}}, "", "34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7"},
 	} {
 		adapted, err := signer.adapt(&test.Request, &payload{data: []byte(test.body)})
 		must(t, err)

@@ -2,9 +2,6 @@ package httpchannel
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"fmt"
 	"net"
 	"net/http"
 	"net/url"
@@ -14,7 +11,6 @@ import (
 	"time"
 
 	"gw/channels"
-	"gw/channels/textfile"
 )
 
 const (
@@ -35,10 +31,7 @@ func newTransport(config *Config, options Options) (*http.Transport, error) {
 		}
 	}
 	if config.ProxySecret != "" {
-		user, password, ok := strings.Cut(options.text(config.ProxySecret), ":")
-		if !ok {
-			return nil, fmt.Errorf("the secret %s must be USER:PASSWORD; set it again", config.ProxySecret)
-		}
+		user, password, _ := strings.Cut(options.text(config.ProxySecret), ":")
 		via.User = url.UserPassword(user, password)
 		options.Redactor.Add(basicCredential(user, password).values()...)
 	}
@@ -69,41 +62,6 @@ func newTransport(config *Config, options Options) (*http.Transport, error) {
 type dialError struct{ error }
 
 func (e *dialError) Unwrap() error { return e.error }
-
-func newTLSConfig(config *Config, options Options) (*tls.Config, error) {
-	trust := &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(4)}
-	if config.CAFile != "" {
-		roots, err := readCertificates(config.CAFile)
-		if err != nil {
-			return nil, err
-		}
-		trust.RootCAs = x509.NewCertPool()
-		trust.RootCAs.AppendCertsFromPEM(roots)
-	}
-	if config.ClientCert != "" {
-		chain, err := readCertificates(config.ClientCert)
-		if err != nil {
-			return nil, err
-		}
-		pair, err := tls.X509KeyPair(chain, options.Secrets[config.ClientKeySecret])
-		if err != nil {
-			return nil, fmt.Errorf("the secret %s is not the private key of %s; set it to that key, in PEM and without a passphrase", config.ClientKeySecret, config.ClientCert)
-		}
-		trust.Certificates = []tls.Certificate{pair}
-	}
-	return trust, nil
-}
-
-func readCertificates(path string) ([]byte, error) {
-	text, err := textfile.Read(path)
-	if err != nil {
-		return nil, err
-	}
-	if !x509.NewCertPool().AppendCertsFromPEM(text) {
-		return nil, fmt.Errorf("%s holds no PEM certificate; convert a DER file with `openssl x509 -inform der`", path)
-	}
-	return text, nil
-}
 
 // pool holds a service's connections. A large upload gets a lane, a transport that it has to itself,
 // so that its HTTP/2 connection can be cut without harming another action, and holds none up.

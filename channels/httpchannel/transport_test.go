@@ -29,7 +29,8 @@ func TestCAFileAsPeopleSaveIt(t *testing.T) {
 	clean := string(raw)
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	must(t, err)
-	for _, text := range []string{"\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), "  " + strings.ReplaceAll(clean, "\n", "\n  "), strings.ReplaceAll(clean, "\n", "\r"), strings.TrimSpace(clean), utf16} {
+	der, _ := pem.Decode(raw)
+	for _, text := range []string{string(der.Bytes), "\ufeff" + clean, strings.ReplaceAll(clean, "\n", "\r\n"), "  " + strings.ReplaceAll(clean, "\n", "\n  "), strings.ReplaceAll(clean, "\n", "\r"), strings.TrimSpace(clean), utf16} {
 		config.CAFile = writeFile(t, []byte(text))
 		must(t, config.Check())
 		call{}.on(open(t, config)).want(t, 200, "")
@@ -62,6 +63,13 @@ func TestClientCertificate(t *testing.T) {
 
 	must(t, config.Check())
 	_, err = New(&config, Options{Secrets: channels.Secrets{"key": certificate}, Redactor: redact.New()})
+	wantError(t, err, "holds a certificate")
+	_, other, _ := ed25519.GenerateKey(nil)
+	key, err = x509.MarshalPKCS8PrivateKey(other)
+	must(t, err)
+	secrets["key"] = pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
+	must(t, config.CheckSecret("key", secrets["key"]))
+	_, err = New(&config, Options{Secrets: secrets, Redactor: redact.New()})
 	wantError(t, err, "not the private key")
 }
 

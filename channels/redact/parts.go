@@ -22,10 +22,16 @@ func parts(value string) []part {
 	switch {
 	case (value[0] == '{' || value[0] == '[') && json.Unmarshal([]byte(value), &document) == nil:
 		return append(jsonParts("", document), part{value, len(value)})
-	case strings.Contains(value, pemBegin):
-		return pemParts(value)
+	case strings.HasPrefix(value, "PuTTY-User-Key-File-"):
+		_, private, _ := strings.Cut(value, "Private-Lines:")
+		private, _, _ = strings.Cut(private, "Private-MAC:")
+		return blockParts("", strings.TrimLeft(private, " 0123456789"))
+	case strings.Contains(value, pemBegin), strings.Contains(value, "---- BEGIN SSH2 "):
+		return pemParts(strings.NewReplacer("---- BEGIN SSH2", pemBegin, "---- END SSH2", pemEnd, "KEY ----", "KEY-----").Replace(value))
 	case strings.Contains(value, "\n"):
 		return append(lineParts(value), part{value, len(value)})
+	case isPublicKey(value):
+		return nil
 	case strings.HasPrefix(value, "eyJ"): // a JWT, of which only the signature cannot be guessed
 		return []part{{value, strings.LastIndexByte(value, '.') + 1}}
 	}
@@ -59,7 +65,7 @@ func jsonParts(name string, value any) (all []part) {
 func lineParts(text string) (all []part) {
 	for line := range strings.Lines(text) {
 		name, value := "", strings.TrimSpace(line)
-		if strings.HasPrefix(value, "# ") || strings.HasPrefix(value, "[") && strings.HasSuffix(value, "]") {
+		if strings.HasPrefix(value, "# ") || isPublicKey(value) || strings.HasPrefix(value, "[") && strings.HasSuffix(value, "]") {
 			continue
 		}
 		if i := strings.IndexAny(value, "=:"); i > 0 && len(value)-i > minInText && value[i+1] != '/' {

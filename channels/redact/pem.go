@@ -21,13 +21,21 @@ func pemParts(text string) (all []part) {
 		before, block, _ := strings.Cut(text, pemBegin)
 		block, text, _ = strings.Cut(block, pemEnd)
 		_, text, _ = strings.Cut(text, pemDashes)
-		all = append(all, lineParts(before)...)
+		// OpenSSL describes a certificate, or a key from a PKCS#12 bundle, in the lines before it.
+		if first, _, _ := strings.Cut(strings.TrimSpace(before), "\n"); !slices.Contains([]string{"Bag Attributes", "Bag Attributes: <No Attributes>", "Certificate:"}, first) {
+			all = append(all, lineParts(before)...)
+		}
 		kind, body, _ := strings.Cut(block, pemDashes)
 		if !strings.Contains(kind, "CERTIFICATE") && !strings.Contains(kind, "PUBLIC") && !strings.Contains(kind, "PARAMETERS") {
 			all = append(all, blockParts(kind, body)...)
 		}
 	}
 	return all
+}
+
+func isPublicKey(line string) bool {
+	_, _, options, _, err := ssh.ParseAuthorizedKey([]byte(line))
+	return err == nil && len(options) == 0
 }
 
 func blockParts(kind, body string) (all []part) {
@@ -59,7 +67,10 @@ func blockParts(kind, body string) (all []part) {
 // In doubt, the whole block is private.
 func privateRange(block *pem.Block) (start, end int) {
 	var numbers [][]byte
-	key, _ := ssh.ParseRawPrivateKey(pem.EncodeToMemory(block))
+	key, err := ssh.ParseRawPrivateKey(pem.EncodeToMemory(block))
+	if err != nil {
+		key = nil // It can be a nil pointer of a key's type.
+	}
 	switch key := key.(type) {
 	case ed25519.PrivateKey:
 		numbers = append(numbers, key.Seed())

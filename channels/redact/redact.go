@@ -5,9 +5,9 @@
 // characters percent-encoded, backslash-escaped or written as an HTML entity, also one inside
 // another. It is no defence against a server that disguises a secret on purpose.
 //
-// Of a PEM private key only the private numbers are secret, and they are found line by line. Of a
-// JSON document or other multi-line text, each value is found on its own, unless its name says
-// that it only describes the credential (client_id, token_uri).
+// Of a PEM or PuTTY key only the private numbers are secret, and they are found line by line. Public
+// keys and certificates are never secret. Of a JSON document or other multi-line text, each value is
+// found on its own, unless its name says that it only describes the credential (client_id, token_uri).
 //
 // # Holding back
 //

@@ -2,37 +2,49 @@ package sshchannel
 
 import (
 	"bytes"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"time"
 
 	"golang.org/x/crypto/ssh"
 
-	"gw/channels"
+	"gw/channels/keyfile"
 	"gw/channels/textfile"
 )
 
-// parsePrivateKey never passes the parser's error on, as that can quote the key.
-func parsePrivateKey(c *Config, secrets channels.Secrets) (ssh.Signer, error) {
-	pem := textfile.Tidy(secrets[c.Secret])
-	signer, err := ssh.ParsePrivateKey(pem)
-	if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked {
-		if c.PassphraseSecret == "" {
-			return nil, fmt.Errorf("the key in secret %q has a passphrase; store that as a secret too, and name it in passphrase_secret", c.Secret)
+// CheckSecret refuses a value that the service, or one of its jump hosts, could not use as the secret
+// called name. It accepts any value for a name that they do not use. Its errors never quote the value.
+//
+// A key is not tried with its passphrase, because the two may be stored in either order.
+func (c *Config) CheckSecret(name string, value []byte) error {
+	for _, hop := range c.hops() {
+		if hop.Secret != name {
+			continue
 		}
-		signer, err = ssh.ParsePrivateKeyWithPassphrase(pem, bytes.TrimRight(secrets[c.PassphraseSecret], "\r\n"))
-		if errors.Is(err, x509.IncorrectPasswordError) {
-			return nil, fmt.Errorf("secret %q is not the passphrase of the key in %q; set it again with `gw secrets set %[1]s`", c.PassphraseSecret, c.Secret)
+		_, err := hop.parsePrivateKey(value, nil)
+		if err != nil && !errors.Is(err, keyfile.ErrEncrypted) {
+			return err
 		}
 	}
-	if err == nil {
-		return signer, nil
+	return nil
+}
+
+// parsePrivateKey returns keyfile.ErrEncrypted only if c names a passphrase and none is given.
+func (c *Config) parsePrivateKey(value, passphrase []byte) (ssh.Signer, error) {
+	key, err := keyfile.Parse(c.Secret, value, bytes.TrimRight(passphrase, "\r\n"))
+	switch {
+	case errors.Is(err, keyfile.ErrEncrypted) && c.PassphraseSecret == "":
+		return nil, fmt.Errorf("the secret %q holds a key with a passphrase; add passphrase_secret = \"%[1]s-passphrase\" to its service, run `gw reload`, and store both", c.Secret)
+	case errors.Is(err, keyfile.ErrPassphrase):
+		return nil, fmt.Errorf("the secret %q is not the passphrase of the key in %q; set it again with `gw secrets set %[1]s`", c.PassphraseSecret, c.Secret)
+	case err != nil:
+		return nil, err
 	}
-	if _, _, _, _, err := ssh.ParseAuthorizedKey(pem); err == nil {
-		return nil, fmt.Errorf("secret %q holds a public key; store the private one, the file without .pub, with `gw secrets set %[1]s < FILE`", c.Secret)
+	signer, err := ssh.NewSignerFromKey(key)
+	if err != nil {
+		return nil, fmt.Errorf("the secret %q holds a key that SSH cannot use (%w); make another with `gw secrets keygen`", c.Secret, err)
 	}
-	return nil, fmt.Errorf("secret %q is not an ed25519, ECDSA or RSA private key in OpenSSH or PEM form; store one with `gw secrets set %[1]s < FILE`", c.Secret)
+	return signer, nil
 }
 
 func readCertificate(file string) (*ssh.Certificate, error) {

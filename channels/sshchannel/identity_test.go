@@ -31,3 +31,16 @@ func TestKeysWithAPassphrase(t *testing.T) {
 		wantError(t, run(h.service(withoutShell), "true", nil).err, "authorized_keys")
 	}
 }
+
+func TestASecretIsCheckedForItsUse(t *testing.T) {
+	key := newPair()
+	encrypted := pem.EncodeToMemory(must(ssh.MarshalPrivateKeyWithPassphrase(must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader)), "", []byte("sesame"))))
+	c := &Config{Secret: "key", PassphraseSecret: "phrase", Via: &Config{Secret: "jump-key"}}
+	for name, value := range map[string][]byte{"key": encrypted, "jump-key": key.pem, "phrase": []byte("anything"), "unused": []byte("anything")} {
+		if err := c.CheckSecret(name, value); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+	wantError(t, c.CheckSecret("key", []byte(key.public())), "holds a public key")
+	wantError(t, c.CheckSecret("jump-key", encrypted), "passphrase_secret")
+}

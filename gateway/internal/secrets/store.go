@@ -75,10 +75,16 @@ func (s *Store) Get(ctx context.Context, name string) (Secret, error) {
 }
 
 // Set stores a value as the name's next version, cleaned of what editors and shells add.
-func (s *Store) Set(name string, value []byte, record Recorder) (*gwv1.SecretInfo, error) {
+// Each check gets the cleaned value first, and can refuse it.
+func (s *Store) Set(name string, value []byte, record Recorder, checks ...func(name string, value []byte) error) (*gwv1.SecretInfo, error) {
 	value, err := clean(value)
 	if err != nil {
 		return nil, fmt.Errorf("the value %w", err)
+	}
+	for _, check := range checks {
+		if err := check(name, value); err != nil {
+			return nil, fmt.Errorf("nothing was stored: %w", err)
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

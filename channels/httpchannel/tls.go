@@ -1,0 +1,71 @@
+package httpchannel
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"os"
+
+	"gw/channels/keyfile"
+	"gw/channels/textfile"
+)
+
+func newTLSConfig(config *Config, options Options) (*tls.Config, error) {
+	trust := &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(4)}
+	if config.CAFile != "" {
+		roots, err := readCertificates(config.CAFile)
+		if err != nil {
+			return nil, err
+		}
+		trust.RootCAs = x509.NewCertPool()
+		trust.RootCAs.AppendCertsFromPEM(roots)
+	}
+	if config.ClientCert != "" {
+		pair, err := clientCertificate(config, options.Secrets[config.ClientKeySecret])
+		if err != nil {
+			return nil, err
+		}
+		trust.Certificates = []tls.Certificate{pair}
+	}
+	return trust, nil
+}
+
+func clientCertificate(config *Config, secret []byte) (tls.Certificate, error) {
+	chain, err := readCertificates(config.ClientCert)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	key, err := parseKey(config.ClientKeySecret, secret)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	pair, err := tls.X509KeyPair(chain, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
+	if err != nil {
+		return pair, fmt.Errorf("the secret %q is not the private key of the first certificate in %s; store that key with `gw secrets set %[1]s < FILE`", config.ClientKeySecret, config.ClientCert)
+	}
+	return pair, nil
+}
+
+// readCertificates returns a file's certificates in PEM. The file may also be DER, as Windows exports it.
+func readCertificates(path string) ([]byte, error) {
+	saved, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if keyfile.IsPKCS12(saved) {
+		return nil, fmt.Errorf("%s is a PKCS#12 bundle; take its certificates out with `openssl pkcs12 -in FILE -nokeys -out certs.pem`", path)
+	}
+	text := textfile.Tidy(saved)
+	if certificate, err := x509.ParseCertificate(saved); err == nil {
+		text = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Raw})
+	}
+	if !x509.NewCertPool().AppendCertsFromPEM(text) {
+		return nil, fmt.Errorf("%s holds no whole certificate in PEM or DER; convert a .p7b file with `openssl pkcs7 -print_certs`", path)
+	}
+	return text, nil
+}
