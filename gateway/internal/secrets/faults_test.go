@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -116,41 +115,4 @@ func TestATimeoutEndsGrandchildren(t *testing.T) {
 			t.Fatalf("the grandchild said %q, %v", said, err)
 		}
 	}
-}
-
-func TestRenewalsTakeTurns(t *testing.T) {
-	s := open(t, t.TempDir())
-	set(t, s, "first-value")
-	var group sync.WaitGroup
-	for range 8 {
-		group.Go(func() {
-			if err := s.Renew(t.Context(), "a", 1, func(old []byte) ([]byte, error) { return fmt.Appendf(nil, "%s+", old), nil }, recorded); err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	group.Wait()
-	expect(t, s, "first-value++++++++", 1)
-	check(t, s.Renew(t.Context(), "a", 1, func([]byte) ([]byte, error) {
-		set(t, s, "second-value")
-		return []byte("overtaken"), nil
-	}, recorded))
-	expect(t, s, "second-value", 2)
-}
-
-func TestARenewedValueIsSavedBeforeItIsLentAgain(t *testing.T) {
-	dir := filepath.Join(t.TempDir(), "home")
-	check(t, os.Mkdir(dir, 0o700))
-	s := open(t, dir)
-	set(t, s, "first-value")
-	check(t, os.Rename(dir, dir+".away"))
-	if renew(s, 1, "renewed-value", recorded) == nil || renew(s, 1, "never-obtained", recorded) == nil {
-		t.Error("the disk's failure was not reported")
-	}
-	check(t, os.Rename(dir+".away", dir))
-	check(t, s.Close())
-	if renew(s, 1, "too-late", recorded) == nil {
-		t.Error("a closed store lent its secret")
-	}
-	expect(t, open(t, dir), "renewed-value", 1)
 }

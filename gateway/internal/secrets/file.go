@@ -2,6 +2,8 @@ package secrets
 
 import (
 	"bytes"
+	"cmp"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -41,8 +43,12 @@ func openFile(dir string) (*file, entries, error) {
 	if err := f.loadKey(fresh); err != nil {
 		return nil, nil, err
 	}
+	drafts, _ := fs.Glob(os.DirFS(dir), "."+storeName+"[0-9]*") // A killed gateway can leave these.
+	for _, name := range drafts {
+		os.Remove(filepath.Join(dir, name))
+	}
 	if fresh {
-		if err := f.replace(nil, nil); err != nil {
+		if err := f.replace(nil, nil, nil); err != nil {
 			return nil, nil, err
 		}
 		return f, nil, f.syncDir()
@@ -68,7 +74,7 @@ func (f *file) loadKey(mayCreate bool) error {
 		if f.key, err = age.GenerateHybridIdentity(); err != nil {
 			return err
 		}
-		if err := f.write(keyName, []byte(f.key.String()+"\n"), nil); err != nil {
+		if err := f.write(keyName, []byte(f.key.String()+"\n"), nil, nil); err != nil {
 			return err
 		}
 		return f.syncDir()
@@ -93,7 +99,7 @@ func (f *file) decrypt(sealed []byte) ([]byte, error) {
 	return io.ReadAll(r)
 }
 
-func (f *file) replace(all entries, approve func() error) error {
+func (f *file) replace(all entries, reserved *renameio.PendingFile, approve func() error) error {
 	var sealed bytes.Buffer
 	w, err := age.Encrypt(&sealed, f.key.Recipient())
 	if err != nil {
@@ -102,21 +108,42 @@ func (f *file) replace(all entries, approve func() error) error {
 	if err := errors.Join(json.NewEncoder(w).Encode(document{format, all}), w.Close()); err != nil {
 		return err
 	}
-	return f.write(storeName, sealed.Bytes(), approve)
+	return f.write(storeName, sealed.Bytes(), reserved, approve)
 }
 
-// write replaces a file atomically; the change is durable after syncDir. It asks approve, if there
-// is one, when only the rename is left, so that a full disk does not fail a change already recorded.
-func (f *file) write(name string, data []byte, approve func() error) error {
-	pending, err := renameio.NewPendingFile(filepath.Join(f.dir, name), renameio.WithTempDir(f.dir), renameio.WithStaticPermissions(0o600))
+func (f *file) draft(name string) (*renameio.PendingFile, error) {
+	return renameio.NewPendingFile(filepath.Join(f.dir, name), renameio.WithTempDir(f.dir), renameio.WithStaticPermissions(0o600))
+}
+
+// reserve returns a draft of the store that already occupies the disk space for one more value.
+func (f *file) reserve() (*renameio.PendingFile, error) {
+	size := int64(2 * maxSize) // JSON holds a value in base64.
+	if info, err := os.Stat(filepath.Join(f.dir, storeName)); err == nil {
+		size += info.Size()
+	}
+	draft, err := f.draft(storeName)
 	if err != nil {
-		return saveError(err)
+		return nil, saveError(err)
 	}
-	defer pending.Cleanup() //nolint:errcheck // at worst a private file is left
-	if _, err := pending.Write(data); err != nil {
-		return saveError(err)
+	_, err = io.CopyN(draft, rand.Reader, size) // Some file systems give zeros no space.
+	if err := cmp.Or(err, draft.Sync()); err != nil {
+		return nil, errors.Join(saveError(err), draft.Cleanup())
 	}
-	if err := pending.Sync(); err != nil {
+	return draft, nil
+}
+
+// write replaces a file atomically, through pending or else a new draft. The change is durable after
+// syncDir. It asks approve, if there is one, when only the rename is left, so that a full disk does not
+// fail a change that is already recorded.
+func (f *file) write(name string, data []byte, pending *renameio.PendingFile, approve func() error) (err error) {
+	if pending == nil {
+		if pending, err = f.draft(name); err != nil {
+			return saveError(err)
+		}
+	}
+	defer pending.Cleanup() //nolint:errcheck // At worst a private file is left.
+	_, err = pending.WriteAt(data, 0)
+	if err := cmp.Or(err, pending.Truncate(int64(len(data))), pending.Sync()); err != nil {
 		return saveError(err)
 	}
 	if approve != nil {

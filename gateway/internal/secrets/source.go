@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
+
+	"gw/channels"
 )
 
 const (
@@ -100,7 +102,10 @@ func (s *Store) getSourced(ctx context.Context, src *source) (Secret, error) {
 		return a.secret, a.err
 	}
 	// The fetch serves every waiter, so no one caller's context may end it.
-	done := src.flight.DoChan("", func() (any, error) { return s.fetch(src), nil })
+	done := src.flight.DoChan("", func() (fetched any, _ error) {
+		channels.Guard(func(failure error) { fetched = &answer{err: failure} }).Contain(func() { fetched = s.fetch(src) })
+		return fetched, nil
+	})
 	select {
 	case result := <-done:
 		if a := result.Val.(*answer); a != nil {
@@ -145,7 +150,8 @@ func (s *Store) adopt(src *source, value []byte) Secret {
 	if origin := digest(value); origin != e.Origin {
 		e.supersede(e.Sourced.Value)
 		e.Origin, e.Sourced = origin, e.next(nil)
-		_ = s.force(src.name, e) // only a version number is at stake, which is no reason to refuse actions
+		s.publish(s.entries.Load().with(src.name, e))
+		_ = s.save(nil) // Only a version number is at stake, which is no reason to refuse actions.
 	}
 	if e.Sourced.Value != nil {
 		value = e.Sourced.Value

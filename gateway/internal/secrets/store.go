@@ -3,12 +3,9 @@
 package secrets
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"crypto/ed25519"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -44,11 +41,13 @@ type Store struct {
 	entries atomic.Pointer[entries]
 	sources atomic.Pointer[map[string]*source]
 	taught  map[string]bool // the values that the redactor knows on the store's behalf
-	unsaved bool
+	retry   *time.Timer     // saves what is only in memory
+	closed  bool            // set with both locks held
+	// unsaved is why the file lacks a change that has taken effect, or nil.
+	unsaved atomic.Pointer[error]
 
-	turns  sync.Map     // of a *sync.Mutex for each name that is renewed
-	open   sync.RWMutex // read-held by each renewal
-	closed bool
+	turns    sync.Map     // of a *sync.Mutex for each name that is renewed
+	renewing sync.RWMutex // read-held by each renewal
 }
 
 // Open opens the store in dir, or creates it.
@@ -149,58 +148,6 @@ func (s *Store) Remove(name string, record Recorder) error {
 	return s.commit(name, e, func() error { return record(removed.Version) })
 }
 
-// Renew lends a secret to an exchange that may rotate it, and keeps the result under the same
-// version. A name's exchanges take turns and each gets the latest value, as a provider may revoke a
-// grant whose old token comes back. A sourced secret keeps the result until the source's own value
-// changes. Losing the result would lose the grant, so it takes effect even if the record or the disk
-// fails; only a nil error says that it is both recorded and durable.
-func (s *Store) Renew(ctx context.Context, name string, version uint64, exchange func([]byte) ([]byte, error), record Recorder) error {
-	s.open.RLock()
-	defer s.open.RUnlock()
-	turn, _ := s.turns.LoadOrStore(name, new(sync.Mutex))
-	turn.(*sync.Mutex).Lock()
-	defer turn.(*sync.Mutex).Unlock()
-	old, err := s.Get(ctx, name)
-	if err == nil && (s.closed || old.Version != version) {
-		err = fmt.Errorf("the secret %q was replaced or the gateway is stopping; try again", name)
-	}
-	if err = cmp.Or(err, s.save()); err != nil {
-		return err
-	}
-	value, err := exchange(old.Value)
-	if err != nil || bytes.Equal(value, old.Value) {
-		return err
-	}
-	if len(value) == 0 || len(value) > maxSize {
-		return fmt.Errorf("the provider's new value for the secret %q is empty or over 64 KiB; check the service's token URL", name)
-	}
-	s.redactor.AddUntil(time.Now().Add(keepOldFor), value)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e, src := s.entry(name), s.source(name)
-	current := &e.Stored
-	if src != nil {
-		current = &e.Sourced
-	}
-	if current.Version != version {
-		return nil
-	}
-	e.supersede(current.Value)
-	current.Value, current.Updated = value, time.Now()
-	if src != nil {
-		src.cached.Store(&answer{secret: Secret{name, version, value}, until: time.Now().Add(src.cacheTime())})
-	}
-	return errors.Join(record(version), s.force(name, e))
-}
-
-// Close waits for the exchanges under way, whose results would otherwise be lost.
-func (s *Store) Close() error {
-	s.open.Lock()
-	defer s.open.Unlock()
-	s.closed = true
-	return s.save()
-}
-
 // List describes the secrets, by name. A source that was never asked has version 0.
 func (s *Store) List() (list []*gwv1.SecretInfo) {
 	all, sources := *s.entries.Load(), *s.sources.Load()
@@ -230,31 +177,11 @@ func (s *Store) source(name string) *source { return (*s.sources.Load())[name] }
 // commit makes a change durable and then visible, if approve agrees.
 func (s *Store) commit(name string, e entry, approve func() error) error {
 	all := s.entries.Load().with(name, e)
-	if err := s.file.replace(all, approve); err != nil {
+	if err := s.file.replace(all, nil, approve); err != nil {
 		return err
 	}
 	s.publish(all)
 	return s.file.syncDir()
-}
-
-// force makes a change visible even if the disk fails.
-func (s *Store) force(name string, e entry) error {
-	err := s.commit(name, e, nil)
-	if s.unsaved = err != nil; s.unsaved {
-		s.publish(s.entries.Load().with(name, e))
-	}
-	return err
-}
-
-// save writes what force could not.
-func (s *Store) save() (err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.unsaved {
-		err = cmp.Or(s.file.replace(*s.entries.Load(), nil), s.file.syncDir())
-		s.unsaved = err != nil
-	}
-	return err
 }
 
 // publish teaches the redactor before anyone can Get a new value, and lets it forget what the
