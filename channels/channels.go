@@ -3,6 +3,7 @@
 package channels
 
 import (
+	"errors"
 	"io"
 	"time"
 
@@ -47,6 +48,10 @@ type Result struct {
 	Signal     string
 	RemoteStop gwv1.RemoteStop
 }
+
+// ErrReplaced ends an action that would make another attempt on a closed service, whose address,
+// credential or trusted keys may no longer be the configured ones.
+var ErrReplaced = errors.New("the service's configuration or secret changed before the action's next attempt; try again")
 
 // KeyError is a fault in one key of a service's configuration, so that its line can be named.
 type KeyError struct {

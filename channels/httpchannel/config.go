@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"gw/channels"
+	"gw/channels/textfile"
 )
 
 // Auth is the way a service's credential is sent.
@@ -75,6 +76,8 @@ type Config struct {
 	AWSService         string `toml:"aws_service"`
 
 	base *url.URL
+	// files makes a checked Config unequal to one from before ca_file or client_cert changed.
+	files [2]textfile.Stamp
 }
 
 // Base is the service's scheme, lower-case host (with no default port) and path prefix without its
@@ -182,6 +185,7 @@ func (c *Config) checkAuthValues() error {
 }
 
 func (c *Config) checkConnection() error {
+	c.files = [...]textfile.Stamp{textfile.StampOf(c.CAFile), textfile.StampOf(c.ClientCert)}
 	for key, path := range map[string]string{"ca_file": c.CAFile, "client_cert": c.ClientCert} {
 		if _, err := readCertificates(path); err != nil && path != "" {
 			return &channels.KeyError{Key: key, Err: err}

@@ -106,15 +106,35 @@ func (x *exchange) try(ctx context.Context) (*http.Response, error) {
 	return response, nil
 }
 
-// begin checks the run and builds an attempt's request.
-func (x *exchange) begin(ctx context.Context) (*http.Request, error) {
-	err := x.leash.Check()
-	if x.credential = x.service.fixed; err == nil && x.credential == nil {
-		// Obtaining a token can take a while, so the run is checked again.
-		if x.credential, err = x.service.tokens.get(ctx); err == nil {
-			err = x.leash.Check()
-		}
+// obtainCredential checks the run, and returns the credential for the next attempt.
+func (x *exchange) obtainCredential(ctx context.Context) (*credential, error) {
+	if err := x.leash.Check(); err != nil {
+		return nil, err
 	}
+	service := x.service
+	if x.result.Attempts > 0 && service.pool.closed.Load() {
+		return nil, channels.ErrReplaced
+	}
+	if service.tokens == nil {
+		return service.fixed, nil
+	}
+	if fresh := service.tokens.fresh(); fresh != nil {
+		return fresh, nil
+	}
+	token, err := service.tokens.await(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// That can take a while, so everything is checked again.
+	if service.pool.closed.Load() {
+		return nil, channels.ErrReplaced
+	}
+	return token, x.leash.Check()
+}
+
+// begin builds an attempt's request.
+func (x *exchange) begin(ctx context.Context) (_ *http.Request, err error) {
+	x.credential, err = x.obtainCredential(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http2"
+
+	"gw/channels"
 )
 
 func TestOnlySafeRequestsAreRetried(t *testing.T) {
@@ -201,5 +203,18 @@ func TestConnectionsAreKept(t *testing.T) {
 	// net/http drops a connection whose writer is slow to report, so a few more are in order.
 	if got := opened.Load(); got >= 2*callers {
 		t.Errorf("%d callers opened %d connections in three rounds", callers, got)
+	}
+}
+
+func TestAClosedServiceMakesNoFurtherAttempt(t *testing.T) {
+	var seen atomic.Int32
+	var service atomic.Pointer[Service]
+	service.Store(open(t, upstream(t, false, func(w http.ResponseWriter, _ *http.Request) {
+		seen.Add(1)
+		service.Load().Close()
+		w.WriteHeader(http.StatusBadGateway)
+	})))
+	if r := (call{}).on(service.Load()); !errors.Is(r.err, channels.ErrReplaced) || !r.Sent || seen.Load() != 1 {
+		t.Errorf("got %+v after %d requests", r, seen.Load())
 	}
 }

@@ -78,7 +78,8 @@ func (s *Service) Do(ctx context.Context, request *Request, streams channels.Str
 	return x.result, err
 }
 
-// Close closes the idle connections now, and the others as their actions end.
+// Close closes the idle connections now, and the others as their actions end. An action that is
+// waiting for a retry or a token ends with channels.ErrReplaced.
 func (s *Service) Close() { s.pool.close() }
 
 func isSafe(method string) bool {

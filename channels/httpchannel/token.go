@@ -84,10 +84,8 @@ func (c *tokenCache) fresh() *credential {
 	return nil
 }
 
-func (c *tokenCache) get(ctx context.Context) (*credential, error) {
-	if fresh := c.fresh(); fresh != nil {
-		return fresh, nil
-	}
+// await fetches a token, or joins the fetch that is under way.
+func (c *tokenCache) await(ctx context.Context) (*credential, error) {
 	select {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)

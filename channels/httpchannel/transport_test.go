@@ -62,6 +62,12 @@ func TestClientCertificate(t *testing.T) {
 	call{}.on(openWith(t, config, Options{Secrets: secrets})).want(t, 200, "agent")
 
 	must(t, config.Check())
+	before := config
+	must(t, os.WriteFile(config.ClientCert, append(certificate, '\n'), 0o600))
+	must(t, config.Check())
+	if before.files == config.files {
+		t.Error("a change to client_cert goes unnoticed")
+	}
 	_, err = New(&config, Options{Secrets: channels.Secrets{"key": certificate}, Redactor: redact.New()})
 	wantError(t, err, "holds a certificate")
 	_, other, _ := ed25519.GenerateKey(nil)

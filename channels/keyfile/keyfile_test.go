@@ -106,7 +106,7 @@ func TestOnlyThePrivatePartOfAKeyFileIsRedacted(t *testing.T) {
 		"putty": puttyPrivate, "putty2": puttyPrivate, "from-pkcs12": read("pkcs8"), "combined": read("pkcs8"), "parameters": read("parameters"),
 		"encrypted-pkcs8": read("encrypted-pkcs8"), "encrypted-legacy": read("encrypted-legacy"), "pkcs12": read("pkcs12"),
 		"other-curve": read("other-curve"),
-		"public": nil, "public-rfc4716": nil, "public-pem": nil,
+		"public":      nil, "public-rfc4716": nil, "public-pem": nil,
 	} {
 		redactor := redact.New()
 		redactor.Add(bytes.TrimSuffix(read(name), []byte("\n")))

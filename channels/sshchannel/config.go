@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"gw/channels"
+	"gw/channels/textfile"
 )
 
 // MaxCommand is the longest command on the wire, where quoting may have made it longer than the caller's.
@@ -32,6 +33,9 @@ type Config struct {
 	// Jump names the service through which this host is reached, and Via is that service.
 	Jump string  `toml:"jump"`
 	Via  *Config `toml:"-"`
+
+	// files makes a checked Config unequal to one from before known_hosts or certificate changed.
+	files [2]textfile.Stamp
 }
 
 // KeyList is public keys in authorized_keys form, written as one string or as a list.
@@ -63,6 +67,7 @@ func (c *Config) Check(dir string) error {
 			*file = filepath.Join(dir, *file)
 		}
 	}
+	c.files = [...]textfile.Stamp{textfile.StampOf(c.KnownHosts), textfile.StampOf(c.Certificate)}
 	if c.Certificate != "" {
 		if _, err := readCertificate(c.Certificate); err != nil {
 			return fault("certificate", err)

@@ -145,6 +145,12 @@ func (p *pool) close() {
 	p.retire(func(*connection) bool { return true })
 }
 
+func (p *pool) isClosed() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.closed
+}
+
 // serve establishes c, watches over it, and returns why it ended.
 func (p *pool) serve(c *connection) error {
 	if err := p.establish(c); err != nil {

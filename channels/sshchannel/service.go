@@ -42,7 +42,8 @@ func New(config *Config, secrets channels.Secrets, redactor *redact.Redactor) (*
 	return &Service{pool: p, redactor: redactor}, nil
 }
 
-// Close closes idle connections now, and the others as their actions end.
+// Close closes idle connections now, and the others as their actions end. An action that is
+// waiting for a retry ends with channels.ErrReplaced.
 func (s *Service) Close() { s.pool.close() }
 
 // Do runs command, which begins at most once. Any exit status, or a death by signal, is a result.
@@ -91,6 +92,9 @@ func (s *Service) openSession(ctx context.Context, leash channels.Leash, result 
 		}
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
+		}
+		if result.Attempts > 0 && s.pool.isClosed() {
+			return nil, channels.ErrReplaced
 		}
 		result.Attempts++
 		c := s.pool.acquire()

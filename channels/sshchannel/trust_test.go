@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -177,6 +178,32 @@ func TestKnownHostsNamesMatchAsInOpenSSH(t *testing.T) {
 		}
 		if err := new(trust).addKnownHosts(file, c.address); (err == nil) != c.matches {
 			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}
+
+func TestAChangedFileChangesTheCheckedConfig(t *testing.T) {
+	dir, key := t.TempDir(), newPair()
+	files := map[string]string{
+		"known_hosts": "* " + key.public(), "jump_hosts": "* " + key.public(),
+		"cert.pub": certify(key, key.PublicKey(), ssh.UserCert, "deploy", ssh.CertTimeInfinity),
+	}
+	for name, content := range files {
+		writeFile(t, dir, name, content)
+	}
+	load := func() *Config {
+		jump := &Config{Address: "jump", User: "deploy", Secret: "key", KnownHosts: "jump_hosts"}
+		c := &Config{Address: "build", User: "deploy", Secret: "key", KnownHosts: "known_hosts", Certificate: "cert.pub", Via: jump}
+		return must(c, errors.Join(c.Check(dir), jump.Check(dir)))
+	}
+	for name, content := range files {
+		before := load()
+		if !reflect.DeepEqual(before, load()) {
+			t.Error("two readings of the same files differ")
+		}
+		writeFile(t, dir, name, content+"\n# changed\n")
+		if reflect.DeepEqual(before, load()) {
+			t.Errorf("a change to %s goes unnoticed", name)
 		}
 	}
 }
