@@ -81,7 +81,7 @@ func (a *action) perform(command string, result *channels.Result) error {
 		return errors.Join(a.stdout.end(true), a.stderr.end(true))
 	case <-a.ctx.Done():
 		sent, remoteStop := a.stop()
-		result.Sent, result.RemoteStop = result.Sent || sent, remoteStop
+		result.Sent, result.RemoteStop = sent, remoteStop
 		go a.close()
 		_, _ = a.stdout.end(false), a.stderr.end(false)
 		return context.Cause(a.ctx)
@@ -95,13 +95,7 @@ func (a *action) run(command string) error {
 		prefix, next = gate(watcher.loginShell, a.id), atGate
 	}
 	err := a.begin(next, func() error {
-		if a.unchecked {
-			defer time.AfterFunc(staleTimeout, func() { a.cut(errDeadSpare) }).Stop()
-		}
 		accepted, err := request(a, "exec", true, prefix+command)
-		if err != nil && a.unchecked {
-			return errDeadSpare
-		}
 		if err != nil {
 			return a.lost()
 		}

@@ -18,7 +18,6 @@ type relay struct {
 	address string
 	silent  atomic.Bool // for the connections that were made before
 	garbled atomic.Bool
-	severed atomic.Bool // the next bytes still arrive, and then their connection closes
 	mu      sync.Mutex
 	conns   []net.Conn
 }
@@ -35,9 +34,6 @@ func newRelay(t *testing.T, to string) *relay {
 			n, err := from.Read(buffer)
 			if n > 0 && r.garbled.Load() {
 				buffer[n-1] ^= 1
-			}
-			if r.severed.Swap(false) {
-				from.Close()
 			}
 			if exempt || !r.silent.Load() {
 				if _, _ = to.Write(buffer[:n]); err != nil {

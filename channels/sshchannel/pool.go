@@ -20,15 +20,12 @@ const (
 	keepaliveInterval = 15 * time.Second
 	keepalivesMissed  = 3
 	idleTimeout       = 5 * time.Minute
-	// freshFor is how long the host's opening of a session stands for its being alive.
-	freshFor = time.Second
 )
 
 // pool holds a service's connections, and makes another when all are full.
 type pool struct {
 	hops     []hop // in the order of dialling
 	shell    bool
-	freshFor time.Duration
 	dialling chan struct{}
 
 	mu     sync.Mutex
@@ -50,7 +47,6 @@ type connection struct {
 	// Guarded by pool.mu.
 	busy, limit int
 	idleSince   time.Time
-	spare       chan *session // gives a session that was opened ahead of need, or nil
 }
 
 // acquire reserves a session on a connection, which may not be ready yet.
@@ -83,33 +79,6 @@ func (c *connection) release() {
 	if c.busy == 0 && !slices.Contains(c.pool.open, c) {
 		go c.close()
 	}
-}
-
-// releaseAndPrepare is release, and opens a session for the next action in the place that came free.
-// That starts nothing on the host. Hosts without a shell are left alone, as they may expect one session only.
-func (c *connection) releaseAndPrepare() {
-	spare := make(chan *session, 1)
-	c.pool.mu.Lock()
-	wanted := c.spare == nil && c.watcher != nil && slices.Contains(c.pool.open, c)
-	if wanted {
-		c.spare = spare
-	}
-	c.pool.mu.Unlock()
-	if c.release(); wanted {
-		s, _ := c.newSession() // the action that finds none meets the fault itself
-		spare <- s
-	}
-}
-
-func (c *connection) takeSpare() *session {
-	c.pool.mu.Lock()
-	spare := c.spare
-	c.spare = nil
-	c.pool.mu.Unlock()
-	if spare == nil {
-		return nil
-	}
-	return <-spare
 }
 
 // refused notes that the host allows c no more sessions than its other actions hold, and reports

@@ -28,7 +28,7 @@ type Service struct {
 
 // New prepares a service from a checked Config, without using the network.
 func New(config *Config, secrets channels.Secrets, redactor *redact.Redactor) (*Service, error) {
-	p := &pool{shell: config.Shell == nil || *config.Shell, freshFor: freshFor, dialling: make(chan struct{}, parallelDials)}
+	p := &pool{shell: config.Shell == nil || *config.Shell, dialling: make(chan struct{}, parallelDials)}
 	for _, c := range slices.Backward(config.hops()) {
 		if len(p.hops) == 0 && (c.Jump != "" || c.Via != nil) {
 			return nil, fmt.Errorf("jump = %q does not lead to a host that can be reached directly; name another [ssh] service", c.Jump)
@@ -63,17 +63,11 @@ func (s *Service) Do(ctx context.Context, command string, streams channels.Strea
 }
 
 func (s *Service) perform(ctx context.Context, command string, streams channels.Streams, leash channels.Leash, result *channels.Result) error {
-	for {
-		session, err := s.openSession(ctx, leash, result)
-		if err != nil {
-			return err
-		}
-		a := newAction(ctx, session, streams, leash, s.redactor)
-		if err := a.perform(command, result); !errors.Is(err, errDeadSpare) || a.reached() == started {
-			return err
-		}
-		s.pool.retire((*connection).established)
+	session, err := s.openSession(ctx, leash, result)
+	if err != nil {
+		return err
 	}
+	return newAction(ctx, session, streams, leash, s.redactor).perform(command, result)
 }
 
 type redactedError struct {

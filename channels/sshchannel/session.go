@@ -13,16 +13,12 @@ import (
 var (
 	errFull  = errors.New("the connection has no room for another session")
 	errStale = errors.New("the host stopped answering; check the network")
-	// errDeadSpare comes before the gate, so the command has not begun and never will.
-	errDeadSpare = errors.New("the host no longer answered in the session that was opened ahead")
 )
 
 // session is one SSH channel. Once an action has it, it holds a place on its connection until it is closed.
 type session struct {
 	ssh.Channel
-	conn      *connection
-	opened    time.Time // by the wall clock, which counts a suspend
-	unchecked bool      // a spare that was taken without asking whether the host is still there
+	conn *connection
 
 	ended  chan struct{} // closed with the channel, once the next two are set
 	status *int32        // nil if the command's end, or some of its output, did not arrive
@@ -45,7 +41,7 @@ func (c *connection) openSession(ctx context.Context, patience time.Duration) (*
 
 	opened, failed := make(chan *session), make(chan error, 1)
 	go func() {
-		s, err := c.nextSession()
+		s, err := c.newSession()
 		if err != nil {
 			if _, refused := errors.AsType[*ssh.OpenChannelError](err); !refused {
 				c.hangUp(err)
@@ -76,25 +72,12 @@ func (c *connection) openSession(ctx context.Context, patience time.Duration) (*
 	return nil, context.Cause(ctx)
 }
 
-// nextSession returns a session that the host has just shown to be alive. A spare one saves the round trip if it is fresh.
-func (c *connection) nextSession() (*session, error) {
-	if s := c.takeSpare(); s != nil && !isClosed(s.ended) && !c.wire.broken.Load() {
-		if s.unchecked = time.Since(s.opened).Abs() < c.pool.freshFor; s.unchecked {
-			return s, nil
-		}
-		if _, err := s.SendRequest(keepalive, true, nil); err == nil {
-			return s, nil
-		}
-	}
-	return c.newSession()
-}
-
 func (c *connection) newSession() (*session, error) {
 	channel, requests, err := c.client.OpenChannel("session", nil)
 	if err != nil {
 		return nil, err
 	}
-	s := &session{Channel: channel, conn: c, opened: time.Now().Round(0), ended: make(chan struct{})}
+	s := &session{Channel: channel, conn: c, ended: make(chan struct{})}
 	go s.awaitEnd(requests)
 	return s, nil
 }
@@ -129,11 +112,9 @@ func (s *session) close() {
 		go s.Close()
 	}
 	// sshd keeps the session for as long as its command lives.
-	if closesWithin(s.ended, stopTimeout) {
-		s.conn.releaseAndPrepare()
-		return
+	if !closesWithin(s.ended, stopTimeout) {
+		s.conn.retire()
 	}
-	s.conn.retire()
 	s.conn.release()
 }
 

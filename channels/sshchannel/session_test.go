@@ -5,9 +5,7 @@ import (
 	"net"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -15,43 +13,14 @@ import (
 	"gw/channels/redact"
 )
 
-// awaitSpare returns the session that the service's first connection has opened ahead of need.
-func awaitSpare(t *testing.T, s *Service) (spare *session) {
-	t.Helper()
-	eventually(t, "there is a spare session", func() bool {
-		s.pool.mu.Lock()
-		defer s.pool.mu.Unlock()
-		if ready := s.pool.open[0].spare; len(ready) > 0 {
-			spare = <-ready
-			ready <- spare
-		}
-		return spare != nil
-	})
-	return spare
-}
-
-func TestTheNextCommandTakesTheSpareSessionIfItIsAlive(t *testing.T) {
+func TestACommandRunsOnceOnANewConnectionIfThePooledOneIsDead(t *testing.T) {
 	t.Parallel()
 	h := openSSH(t)
 	network := newRelay(t, h.Address)
 	s := h.service(network.between)
 	run(s, "true", nil).want(t, 0, "")
-	for _, s.pool.freshFor = range []time.Duration{time.Hour, 0} {
-		spare := awaitSpare(t, s)
-		if run(s, "exit 5", nil).want(t, 5, ""); !isClosed(spare.ended) || *spare.status != 5 {
-			t.Error("the command did not run in the spare session")
-		}
-	}
-
-	closed := awaitSpare(t, s)
-	closed.Close()
-	<-closed.ended
-	run(s, "echo anew", nil).want(t, 0, "anew\n")
-
-	// A connection that died silently is found out before the command is sent.
-	awaitSpare(t, s)
 	network.silent.Store(true)
-	run(s, "echo elsewhere", nil).want(t, 0, "elsewhere\n")
+	run(s, "echo ran >> $HOME/count; cat - $HOME/count", strings.NewReader("input\n")).want(t, 0, "input\nran\n")
 	network.drop()
 }
 
@@ -126,22 +95,7 @@ func TestWithoutAShellABlockedSessionGetsKillBeforeItIsClosed(t *testing.T) {
 	}
 }
 
-func TestACommandWhoseFreshSpareSessionIsDeadRunsOnceOnANewConnection(t *testing.T) {
-	t.Parallel()
-	h := openSSH(t)
-	network := newRelay(t, h.Address)
-	s := h.service(network.between)
-	s.pool.freshFor = time.Hour
-	run(s, "true", nil).want(t, 0, "")
-	for i, fault := range []*atomic.Bool{&network.severed, &network.silent} {
-		awaitSpare(t, s)
-		fault.Store(true)
-		run(s, "echo ran >> $HOME/count; cat - $HOME/count", strings.NewReader("input\n")).want(t, 0, "input\n"+strings.Repeat("ran\n", i+1))
-	}
-	network.drop()
-}
-
-func TestSpareSessionsLeaveRoomUnderMaxSessions(t *testing.T) {
+func TestCommandsFitUnderASmallMaxSessions(t *testing.T) {
 	t.Parallel()
 	s := openSSH(t, "MaxSessions 3").service()
 	for range 5 {
