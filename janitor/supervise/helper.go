@@ -10,6 +10,9 @@ import (
 	"gw/janitor/proc"
 
 	"golang.org/x/sys/unix"
+
+	"gw/janitor/sandbox"
+	"gw/janitor/sandbox/network"
 )
 
 // A helper's role is its argv[0].
@@ -38,7 +41,11 @@ func RunHelper(watcher func(watch Watch, args []string, files []*os.File)) {
 	}
 	switch os.Args[0] {
 	case keeperName:
-		keep(files[0], files[1], files[2], slices.Contains(os.Args[2:], confinedFlag))
+		var confined *confinement
+		if slices.Contains(os.Args[2:], confinedFlag) {
+			confined = &confinement{network: network.New(), line: files[3], box: sandbox.New()}
+		}
+		keep(files[0], files[1], files[2], confined)
 	case watcherName:
 		dropInherited()
 		watcher(newWatch(files[0]), os.Args[2:], files[1:])

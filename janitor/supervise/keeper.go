@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gw/janitor/proc"
-	"gw/janitor/sandbox"
 )
 
 // tick bounds how late a deadline is noticed: timers stand still while the machine sleeps, and
@@ -57,11 +56,8 @@ type keeper struct {
 	result       Result
 }
 
-func keep(caller, watcher, alarm *os.File, confined bool) {
-	var box *sandbox.Sandbox
-	if confined {
-		box = sandbox.New()
-	}
+// keep is the keeper's work. confined is nil for a command that is not.
+func keep(caller, watcher, alarm *os.File, confined *confinement) {
 	k := &keeper{
 		caller: newWire[event, order](caller), watcher: newWire[event, order](watcher), alarm: alarm,
 		orders: make(chan order), childChanged: make(chan os.Signal, 1),
@@ -74,7 +70,7 @@ func keep(caller, watcher, alarm *os.File, confined bool) {
 	}
 	k.job = first.Start
 	k.deadline.extend(k.job.Deadline, time.Now(), proc.Uptime())
-	if k.command, err = launch(k.job, box); err != nil {
+	if k.command, err = launch(k.job, confined); err != nil {
 		failure, ok := errors.AsType[*StartError](err)
 		if !ok {
 			failure = &StartError{Message: err.Error(), Code: 1}
@@ -88,8 +84,16 @@ func keep(caller, watcher, alarm *os.File, confined bool) {
 	k.callerGone, k.watcherGone = k.listen(k.caller), k.listen(k.watcher)
 
 	k.waitForTheEnd()
+	// What the command did just before it exited must reach the log before the run ends.
+	exited := k.command == 0
+	if exited {
+		confined.settleNetwork()
+	}
 	k.watcher.send(event{Ending: true})
 	k.endDescendants()
+	if !exited || k.result.Total > 0 {
+		confined.settleNetwork()
+	}
 	k.watcher.send(event{Result: &k.result})
 	k.wakeCaller()
 	k.caller.send(event{Result: &k.result})

@@ -8,19 +8,52 @@ import (
 	"strings"
 	"syscall"
 
-	"gw/janitor/sandbox"
-
 	"golang.org/x/sys/unix"
+
+	"gw/janitor/sandbox"
+	"gw/janitor/sandbox/network"
 )
 
-// launch starts the job's command as a child of the keeper. box is nil for a command that is not confined.
-func launch(j *job, box *sandbox.Sandbox) (pid int, err error) {
-	if box != nil {
-		err := box.Enter(j.Plan, j.SharesGroup, func(attr *syscall.SysProcAttr) (err error) {
-			pid, err = j.start(attr)
-			return err
-		})
-		return pid, err
+// confinement is what a keeper makes ready for a confined command while it waits for its job.
+type confinement struct {
+	box     *sandbox.Sandbox
+	network *network.Network
+	line    *os.File
+	// server is nil until the command has a network of its own.
+	server *network.Server
+}
+
+func (c *confinement) launch(j *job) (pid int, err error) {
+	line, err := network.OpenLine(c.line)
+	if err != nil {
+		return 0, err
+	}
+	err = c.box.Enter(j.Plan, j.SharesGroup, func(attr *syscall.SysProcAttr) (err error) {
+		if j.Network != nil {
+			if err := c.network.Enter(j.Network); err != nil {
+				return err
+			}
+		}
+		pid, err = j.start(attr)
+		return err
+	})
+	if err == nil && j.Network != nil {
+		c.server = c.network.Serve(j.Network, line)
+	}
+	return pid, err
+}
+
+// settleNetwork does nothing for a command that shares the host's network, or if c is nil.
+func (c *confinement) settleNetwork() {
+	if c != nil && c.server != nil {
+		c.server.Settle()
+	}
+}
+
+// launch starts the job's command as a child of the keeper.
+func launch(j *job, confined *confinement) (pid int, err error) {
+	if confined != nil {
+		return confined.launch(j)
 	}
 	if listedPID() != os.Getpid() {
 		return 0, errors.New("/proc shows another PID namespace, so the run's processes could not be found; mount a /proc for this one")

@@ -28,6 +28,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gw/janitor/sandbox"
+	"gw/janitor/sandbox/network"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -39,6 +40,8 @@ type Command struct {
 	Deadline time.Time
 	// Plan is what a confined command sees.
 	Plan *sandbox.Plan
+	// Network is the network of its own that a confined command gets. With nil it shares the host's.
+	Network *network.Plan
 }
 
 // Result is how a command and its descendants ended.
@@ -75,6 +78,8 @@ type Supervisor struct {
 	alarm *os.File
 	// spare is the watcher's end of its link.
 	spare *os.File
+	// networkLine is nil unless the command is confined.
+	networkLine *os.File
 	// terminal and witness are nil if there is no controlling terminal.
 	terminal *terminal
 	witness  *witness
@@ -97,12 +102,19 @@ func New(confined bool) (*Supervisor, error) {
 func (s *Supervisor) startHelpers() error {
 	attr := &syscall.SysProcAttr{}
 	var args []string
+	var keepersLine []*os.File
 	if s.confined {
 		var err error
 		if attr, err = sandbox.KeeperAttr(); err != nil {
 			return err
 		}
-		args = []string{confinedFlag}
+		attr.AmbientCaps = append(attr.AmbientCaps, network.Capabilities...)
+		ours, theirs, err := network.NewLine()
+		if err != nil {
+			return err
+		}
+		defer theirs.Close()
+		s.networkLine, keepersLine, args = ours, []*os.File{theirs}, []string{confinedFlag}
 	}
 	var ours, theirs [3]*os.File
 	for i := range ours {
@@ -117,7 +129,7 @@ func (s *Supervisor) startHelpers() error {
 	if err != nil {
 		return err
 	}
-	if s.keeper, err = startHelper(keeperName, args, theirs[:], attr); err != nil {
+	if s.keeper, err = startHelper(keeperName, args, append(theirs[:], keepersLine...), attr); err != nil {
 		if s.confined {
 			return sandbox.Forbidden(err)
 		}
@@ -135,6 +147,9 @@ func (s *Supervisor) StartWatcher(args []string, files ...*os.File) (*os.Process
 	defer s.spare.Close()
 	return startHelper(watcherName, args, append([]*os.File{s.spare}, files...), &syscall.SysProcAttr{Setsid: true})
 }
+
+// NetworkLine is the caller's end of a confined command's network.Line. Before Run with a Network, give the keeper a gateway on it.
+func (s *Supervisor) NetworkLine() *os.File { return s.networkLine }
 
 // Watch makes the caller its own watcher.
 func (s *Supervisor) Watch() Watch { return newWatch(s.spare) }
@@ -183,6 +198,7 @@ func (s *Supervisor) Close() {
 		s.link.file.Close()
 		s.spare.Close()
 		s.alarm.Close()
+		s.networkLine.Close()
 	}
 	if s.witness != nil {
 		s.witness.close()

@@ -16,3 +16,9 @@ func (r *run) concludeGit(context.Context) []string { return nil }
 
 // abandonedGit runs in the watcher, in place of concludeGit, if `gw run` died before that returned.
 func (w *watched) abandonedGit() {}
+
+// gitWatch is the watcher's state for the run's repositories.
+type gitWatch struct{}
+
+// lingerGit is the watcher's last work, after the run has been concluded.
+func (w *watched) lingerGit() {}

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -33,27 +32,39 @@ const (
 
 // watchRun is the work of the process that ties a supervised command to its run, whatever becomes of
 // `gw run`. Its arguments are the admin socket, the run's ID and its first deadline. Its first file is
-// a pipe from `gw run`, and it holds the others open until it exits.
+// a pipe from `gw run`, and it holds the others open until the run is concluded.
 func watchRun(watch supervise.Watch, args []string, files []*os.File) {
 	socket, id := args[0], args[1]
 	deadline, _ := time.Parse(time.RFC3339Nano, args[2])
 	// A service manager sends TERM to every process of a unit, and the command may need time to obey it.
 	wanted, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	defer runtime.KeepAlive(files)
+	w := &watched{Watch: watch, socket: socket, id: id, held: files[1:], connected: make(chan struct{}, 1)}
 	// A gateway that does not answer must not delay the work on the run's files.
 	results, tended := make(chan *supervise.Result, 1), make(chan struct{})
 	go func() {
 		defer close(tended)
-		tend(&watched{Watch: watch, socket: socket, id: id}, files[0], results)
+		tend(w, files[0], results)
 	}()
-	defer func() { <-tended }()
+	defer func() {
+		<-tended
+		for _, file := range files {
+			file.Close()
+		}
+		if w.Sealed {
+			w.lingerGit()
+		}
+	}()
 	persist(watch.Over, socket, func(gw *client.Client) error {
 		stream, err := gw.Admin.WatchRun(watch.Over, &gwv1.WatchRunRequest{RunId: id})
 		if err == nil {
 			err = client.Each(stream, func(update *gwv1.WatchRunResponse) error {
 				deadline = update.GetRun().GetDeadline().AsTime()
 				steer(watch, update.GetRun())
+				select {
+				case w.connected <- struct{}{}:
+				default:
+				}
 				return nil
 			})
 		}
@@ -95,6 +106,11 @@ type watched struct {
 	brief
 	// socket is the admin socket.
 	socket, id string
+	// held are copies of the run's held files, in their order.
+	held []*os.File
+	// connected has a value after a gateway has answered, which may be one that has just started.
+	connected chan struct{}
+	git       gitWatch
 }
 
 // startWatcher starts the watcher and sends it the brief. The function that it returns says that `gw run`

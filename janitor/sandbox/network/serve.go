@@ -1,0 +1,270 @@
+package network
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+
+	"gw/janitor/handover"
+)
+
+const (
+	// lookInterval is how soon a new listener is noticed. Only a seccomp trap would tell at once, and
+	// there can be just one of those, which a sandbox inside the run may need.
+	lookInterval = 50 * time.Millisecond
+	// settleTimeout is longer than the gateway takes to answer Settle, unless it hangs.
+	settleTimeout = 2 * time.Second
+	// maxOffered keeps the list of a run's ports within one message.
+	maxOffered = 1024
+)
+
+// Line connects a keeper to the processes that have access to the gateway: `gw run` and the watcher.
+type Line struct{ handover.Conn }
+
+// NewLine returns the two ends of a Line.
+func NewLine() (ours, keepers *os.File, err error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	return os.NewFile(uintptr(pair[0]), "network"), os.NewFile(uintptr(pair[1]), "network"), nil
+}
+
+// OpenLine makes a Line of a copy of one of its ends.
+func OpenLine(end *os.File) (Line, error) {
+	conn, err := handover.FileConn(end)
+	return Line{conn}, err
+}
+
+// Give passes a connection from handover.Claim to the keeper, and closes it here.
+func (l Line) Give(gateway handover.Conn, layout *handover.Layout) error {
+	defer gateway.Close()
+	return l.Send(handover.Message{Layout: layout}, gateway)
+}
+
+// Notices calls tell for each port that did not get its own number on the host, until the keeper exits.
+func (l Line) Notices(tell func(notice string)) {
+	for {
+		message, _, err := l.Receive()
+		if err != nil {
+			return
+		}
+		if port := message.Published; port.Host == 0 {
+			tell(fmt.Sprintf("the run's port %d cannot be reached from outside the run: %s", port.Inside, port.Why))
+		} else {
+			tell(fmt.Sprintf("the run's port %d is at localhost:%d, since %s", port.Inside, port.Host, port.Why))
+		}
+	}
+}
+
+// Server is the keeper's work on a network while the command runs.
+type Server struct {
+	network *Network
+	plan    *Plan
+	line    handover.Conn
+	settled chan struct{}
+
+	mu sync.Mutex
+	// gateway is nil while there is no connection.
+	gateway *handover.Conn
+	// listening is what the gateway was last told, and published is what it answered for each port.
+	listening map[uint16]netip.Addr
+	published map[uint16]handover.Port
+	// missed holds the ports that were reported. Once is enough: a run may be polling for its own server.
+	missed map[uint16]bool
+	over   bool
+}
+
+// Serve hands the network's sockets to each gateway that comes over the line. The first must be there already.
+func (n *Network) Serve(plan *Plan, line Line) *Server {
+	s := &Server{
+		network: n, plan: plan, line: line.Conn, settled: make(chan struct{}, 1),
+		published: map[uint16]handover.Port{}, missed: map[uint16]bool{},
+	}
+	s.takeGateway()
+	go func() {
+		for s.takeGateway() {
+		}
+	}()
+	go func() {
+		for range time.Tick(lookInterval) {
+			s.look()
+		}
+	}()
+	return s
+}
+
+// takeGateway waits for a connection to a gateway, and reports whether another may come.
+func (s *Server) takeGateway() bool {
+	message, files, err := s.line.Receive()
+	if err != nil {
+		return false
+	}
+	gateway, err := handover.FileConn(files[0])
+	handover.Close(files)
+	if err != nil {
+		return true
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.gateway, s.listening = &gateway, nil
+	s.apply(message.Layout)
+	_ = gateway.Send(handover.Message{Sockets: s.network.roles}, s.network.sockets...) // A failure shows in follow.
+	go s.follow(&gateway)
+	return true
+}
+
+func (s *Server) apply(layout *handover.Layout) {
+	// The gateway decides on every connection, so rules that are out of date allow nothing more.
+	_ = s.network.rules.catchOnLoopback(layout.HostPorts)
+}
+
+// follow acts on a gateway's messages until its connection ends.
+func (s *Server) follow(gateway *handover.Conn) {
+	defer gateway.Close()
+	for {
+		message, files, err := gateway.Receive()
+		s.mu.Lock()
+		switch {
+		case err != nil && s.gateway == gateway:
+			s.gateway = nil
+			fallthrough
+		case message.Settle:
+			select {
+			case s.settled <- struct{}{}:
+			default:
+			}
+		case message.Layout != nil:
+			s.apply(message.Layout)
+		case message.Published != nil:
+			s.notePublished(*message.Published)
+		case message.Visitor != 0:
+			go s.admit(files[0], netip.AddrPortFrom(s.listening[message.Visitor], message.Visitor))
+		}
+		s.mu.Unlock()
+		if err != nil {
+			return
+		}
+	}
+}
+
+// notePublished tells the user if the port is not where they would look for it.
+func (s *Server) notePublished(port handover.Port) {
+	before, known := s.published[port.Inside]
+	if port.Host != port.Inside && (!known || port.Host != before.Host) {
+		go s.line.Send(handover.Message{Published: &port}) //nolint:errcheck // Nobody reads while `gw run` is suspended.
+	}
+	s.published[port.Inside] = port
+}
+
+// look tells the gateway what has changed on the run's loopback.
+func (s *Server) look() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.gateway == nil {
+		return
+	}
+	s.reportMissed()
+	if !s.plan.Publish || s.over {
+		return
+	}
+	listening := localListeners(s.network.diagnostics)
+	delete(listening, s.plan.Proxy.Port())
+	if maps.Equal(listening, s.listening) {
+		return
+	}
+	s.listening = listening
+	ports := []handover.Port{}
+	for _, port := range slices.Sorted(maps.Keys(listening))[:min(len(listening), maxOffered)] {
+		ports = append(ports, handover.Port{Inside: port, Host: s.published[port].Host})
+	}
+	_ = s.gateway.Send(handover.Message{Listening: &ports})
+}
+
+// reportMissed names the refused connections that would have reached a server outside a run. They must be
+// refused by the kernel, or a run that waits for its own server would take gw for it.
+func (s *Server) reportMissed() {
+	var refused []uint16
+	for _, fd := range s.network.resets {
+		refused = append(refused, refusedPorts(fd)...)
+	}
+	if len(refused) == 0 {
+		return
+	}
+	host, err := netlink.Dial(unix.NETLINK_SOCK_DIAG, nil)
+	if err != nil {
+		return
+	}
+	defer host.Close()
+	onHost := localListeners(host)
+	for _, port := range refused {
+		// The run's own port may stay on the host for a moment after its server has gone.
+		if onHost[port].IsValid() && !s.missed[port] && s.published[port].Host != port {
+			s.missed[port] = true
+			_ = s.gateway.Send(handover.Message{Missed: port})
+		}
+	}
+}
+
+// Settle returns once the gateway has withdrawn the run's ports and logged its connections so far.
+func (s *Server) Settle() {
+	s.mu.Lock()
+	s.over = true
+	if s.gateway == nil {
+		s.mu.Unlock()
+		return
+	}
+	select {
+	case <-s.settled: // From a gateway that has gone.
+	default:
+	}
+	s.reportMissed()
+	_ = s.gateway.Send(handover.Message{Settle: true})
+	s.mu.Unlock()
+	select {
+	case <-s.settled:
+	case <-time.After(settleTimeout):
+	}
+}
+
+// admit joins a connection from the host to the run's server.
+func (s *Server) admit(file *os.File, server netip.AddrPort) {
+	conn, err := net.FileConn(file)
+	file.Close()
+	if err != nil {
+		return
+	}
+	visitor := conn.(*net.TCPConn)
+	defer visitor.Close()
+	if !server.IsValid() {
+		return
+	}
+	inside, err := s.network.dial(server)
+	if err != nil {
+		return
+	}
+	defer inside.Close()
+	var both sync.WaitGroup
+	both.Go(func() { pass(inside, visitor) })
+	pass(visitor, inside)
+	both.Wait()
+}
+
+// pass copies one direction, and passes on how it ended.
+func pass(to, from *net.TCPConn) {
+	if _, err := io.Copy(to, from); err == nil {
+		_ = to.CloseWrite()
+		return
+	}
+	_ = to.SetLinger(0)
+	to.Close()
+}
