@@ -2,10 +2,7 @@ package gateway
 
 import (
 	"maps"
-	"net"
-	"net/netip"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"gw/gateway/client"
@@ -18,14 +15,14 @@ const placeholder = "gw-placeholder"
 // Clients take these in place of the system's roots, so they name the bundle. Node adds to its own.
 var trustVariables = []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "PIP_CERT", "CARGO_HTTP_CAINFO", "DENO_CERT", "npm_config_cafile"}
 
-func (g *Gateway) actionSocket() string { return filepath.Join(g.socketDir, "gw.sock") }
+// ActionSocket is the path of the socket on which runs act.
+func (g *Gateway) ActionSocket() string { return filepath.Join(g.socketDir, "gw.sock") }
 
-// runEnv is every variable that a process of the run needs.
-func (g *Gateway) runEnv(run *runstate.Run, token string) map[string]string {
-	setup := g.setup.Load()
-	env := map[string]string{"GW_RUN_ID": run.ID(), "GW_RUN_TOKEN": token, "GW_SOCKET": g.actionSocket()}
+// RunEnv is every variable that a process of the run needs.
+func (g *Gateway) RunEnv(run *runstate.Run, token string) map[string]string {
+	env := map[string]string{"GW_RUN_ID": run.ID(), "GW_RUN_TOKEN": token, "GW_SOCKET": g.ActionSocket()}
 	maps.Copy(env, client.SSHEnv())
-	for _, service := range setup.HTTP {
+	for _, service := range g.Config().HTTP {
 		for _, name := range service.Env {
 			env[name] = placeholder
 		}
@@ -38,8 +35,8 @@ func (g *Gateway) runEnv(run *runstate.Run, token string) map[string]string {
 	}
 	env["NODE_EXTRA_CA_CERTS"], env["NODE_USE_ENV_PROXY"] = filepath.Join(g.socketDir, caFile), "1"
 
-	url := "http://gw:" + token + "@" + g.proxy.address
-	direct, plainToo := loopbackRouting(setup.routes)
+	url := "http://gw:" + token + "@" + g.proxyAddress
+	direct, plainToo := g.routes().Loopback()
 	proxies := map[string]string{"HTTPS_PROXY": url, "HTTP_PROXY": url, "NO_PROXY": strings.Join(direct, ",")}
 	if !plainToo {
 		proxies["HTTP_PROXY"] = ""
@@ -50,31 +47,20 @@ func (g *Gateway) runEnv(run *runstate.Run, token string) map[string]string {
 	return env
 }
 
-var loopbackNames = []string{"localhost", "127.0.0.1", "::1"}
-
-// loopbackRouting lets a run reach its own servers directly. NO_PROXY knows no ports, so it must leave
-// out a loopback name that a service uses. Plain http:// then bypasses the proxy altogether, unless a
-// service needs it, which keeps ordinary dev servers on that name working.
-func loopbackRouting(routes []route) (direct []string, plainToo bool) {
-	direct = slices.Clone(loopbackNames)
-	for _, route := range routes {
-		host, _, _ := net.SplitHostPort(route.origin)
-		if address, err := netip.ParseAddr(host); err == nil {
-			host = address.String()
+// OwnPaths are the gateway's files, which no sealed run may see.
+func (g *Gateway) OwnPaths() []string {
+	settings := g.Config()
+	paths := []string{string(g.options.Home)}
+	if settings.AdminSocket != "" {
+		paths = append(paths, settings.AdminSocket)
+	}
+	if settings.Fleet != nil && settings.Fleet.KeyFile != "" {
+		paths = append(paths, settings.Fleet.KeyFile)
+	}
+	for _, source := range settings.Secrets {
+		if source.File != "" {
+			paths = append(paths, source.File)
 		}
-		// A name in NO_PROXY also covers the names below it.
-		direct = slices.DeleteFunc(direct, func(name string) bool { return strings.HasSuffix("."+host, "."+name) })
-		plainToo = plainToo || route.scheme == "http"
 	}
-	return direct, plainToo || len(direct) == len(loopbackNames)
-}
-
-// ownServerHint tells a run that came to the proxy for a loopback port which name goes there directly.
-func ownServerHint(routes []route, origin string) string {
-	host, port, _ := net.SplitHostPort(origin)
-	direct, _ := loopbackRouting(routes)
-	if !slices.Contains(loopbackNames, host) || len(direct) == 0 {
-		return ""
-	}
-	return "; if this is the run's own server, reach it as " + net.JoinHostPort(direct[0], port)
+	return paths
 }

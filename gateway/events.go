@@ -112,7 +112,7 @@ func (e *events) start() (stop func()) {
 		last := time.Now()
 		for {
 			// Waking at least every second lets a reload change the period.
-			every := e.g.setup.Load().CheckpointEvery
+			every := e.g.Config().CheckpointEvery
 			select {
 			case <-time.After(min(every, time.Second)):
 				if time.Since(last) >= every {
@@ -149,7 +149,7 @@ func (e *events) run(ctx context.Context, what event) {
 	if what.Checkpoint == "" {
 		e.g.logger.Info(what.Event, "run_id", what.RunID, "action_id", what.ActionID, "service", what.Service, "target", what.Target)
 	}
-	argv := e.g.setup.Load().OnEvent
+	argv := e.g.Config().OnEvent
 	if len(argv) == 0 {
 		return
 	}
@@ -158,7 +158,7 @@ func (e *events) run(ctx context.Context, what event) {
 	defer cancel()
 	command := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	command.Stdin = bytes.NewReader(append(input, '\n'))
-	command.Env = slices.DeleteFunc(os.Environ(), e.g.holdsSecret)
+	command.Env = slices.DeleteFunc(os.Environ(), e.g.path.HoldsSecret)
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
 	command.WaitDelay = time.Second
@@ -166,5 +166,3 @@ func (e *events) run(ctx context.Context, what event) {
 		e.g.logger.Warn("on_event failed", "event", what.Event, "error", err)
 	}
 }
-
-func (g *Gateway) holdsSecret(text string) bool { return g.clean(text) != text }

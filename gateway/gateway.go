@@ -1,7 +1,5 @@
-// Package gateway performs actions for runs with credentials that they never see.
-//
-// Every door translates its protocol into a Call and hands it to Gateway.Execute. action.go is the
-// whole path of an action, top to bottom.
+// Package gateway is the daemon's wiring: it opens a home, joins the path of an action to its doors
+// and protocols, and serves. docs/architecture.md says where each part is.
 package gateway
 
 import (
@@ -16,13 +14,13 @@ import (
 	"time"
 
 	"gw/audit"
-	"gw/channels/printable"
 	"gw/channels/redact"
 	"gw/gateway/config"
 	"gw/gateway/home"
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/door/proxy"
 	"gw/gateway/internal/fleet"
 	"gw/gateway/internal/secrets"
-	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
 
@@ -38,28 +36,29 @@ type Options struct {
 
 // Gateway is an open home. Only one process can have a home open.
 type Gateway struct {
-	options   Options
-	clock     runstate.Clock
-	logger    *slog.Logger
-	redactor  *redact.Redactor
-	log       *audit.Log
-	secrets   *secrets.Store
-	runs      *runstate.Registry
-	approvals approvals
-	events    *events
+	options  Options
+	clock    runstate.Clock
+	logger   *slog.Logger
+	redactor *redact.Redactor
+	log      *audit.Log
+	secrets  *secrets.Store
+	runs     *runstate.Registry
+	path     *action.Path
+	events   *events
 	// metrics is nil unless gw.toml asks for them.
 	metrics *metrics
 
-	// swapping orders a change of configuration against admissions, so that the log shows which
-	// configuration admitted each action. Admissions only read-lock it.
-	swapping sync.RWMutex
-	setup    atomic.Pointer[setup]
+	// reloading lets one reload run at a time.
+	reloading sync.Mutex
+	inForce   atomic.Pointer[configured]
 
 	// Set by Serve.
 	startedAt time.Time
 	socketDir string
-	proxy     *proxy
-	stopping  context.Context
+	// proxy is nil if gw.toml turns it off.
+	proxy        *proxy.Door
+	proxyAddress string
+	stopping     context.Context
 	// fleet is nil for a gateway that stands alone.
 	fleet *fleet.Node
 }
@@ -120,18 +119,28 @@ func (g *Gateway) openState(settings *config.Config) (err error) {
 		return err
 	}
 	g.secrets.SetSources(settings.Secrets)
-	g.setup.Store(newSetup(settings, nil))
+	g.use(settings)
 	g.events = newEvents(g)
 	g.runs, err = runstate.Open(g.log, g.clock, runstate.Events{DeadlineNear: g.events.deadlineNear, LateAttempt: g.events.lateAttempt})
-	return err
+	if err != nil {
+		return err
+	}
+	g.path = action.New(action.Options{
+		Log: g.log, Runs: g.runs, Secrets: g.secrets, Redactor: g.redactor, Logger: g.logger,
+		Now: g.now, Refresh: g.refreshFleet, Observer: observer{g},
+	}, pathSettings(settings))
+	return nil
 }
 
 // Close closes the home. Serve must have returned.
 func (g *Gateway) Close() error {
 	g.runs.Close()
-	g.setup.Load().retire(nil)
+	g.path.Close()
 	return errors.Join(g.secrets.Close(), g.log.Close())
 }
+
+// Path is the path of an action, as a door sees it.
+func (g *Gateway) Path() action.Front { return g.path }
 
 // Logger is the gateway's structured log, which is redacted.
 func (g *Gateway) Logger() *slog.Logger { return g.logger }
@@ -142,31 +151,6 @@ func (g *Gateway) now() int64 {
 		return g.clock.Now().Wall
 	}
 	return time.Now().UnixNano()
-}
-
-// record writes an event that needs no order against admissions, and waits until it is durable.
-func (g *Gateway) record(record *gwv1.Record) error {
-	record.Time = g.now()
-	if err := g.log.Append(record).Wait(); err != nil {
-		return runstate.Unrecordable(err)
-	}
-	return nil
-}
-
-// clean takes secrets and run tokens out of a text.
-func (g *Gateway) clean(text string) string {
-	return runstate.MaskTokens(g.redactor.String(text), redact.Marker)
-}
-
-// cleanText is clean for a field that protobuf requires to be UTF-8.
-func (g *Gateway) cleanText(text string) string { return printable.UTF8([]byte(g.clean(text))) }
-
-// recordable is a caller's text as the log keeps it. Redacting comes first, or a cut could leave half a secret.
-func (g *Gateway) recordable(text string, limit int) []byte {
-	if text = g.clean(text); len(text) > limit {
-		return fmt.Appendf(nil, "%s[%d more bytes]", text[:limit], len(text)-limit)
-	}
-	return []byte(text)
 }
 
 // redactedLines relies on slog writing each entry whole.

@@ -20,9 +20,11 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"gw/channels"
-	"gw/gateway"
 	"gw/gateway/client"
 	"gw/gateway/gwtest"
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/door/connections"
+	"gw/gateway/internal/protocol/httpadapter"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -133,7 +135,7 @@ func TestConnectionsPastTheLimitAreToldSo(t *testing.T) {
 		}
 	})
 	defer release()
-	for range gateway.MaxConnections {
+	for range connections.Max {
 		conn, err := net.Dial("unix", socket)
 		f.must(err)
 		held = append(held, conn)
@@ -169,8 +171,8 @@ func TestAPanicEndsOneActionAndIsRecorded(t *testing.T) {
 			return channels.Streams{Head: func(*gwv1.HttpResponse) error { panic("in a door") }}
 		},
 	} {
-		_, failure := f.gw.Core.Execute(t.Context(), &gateway.Call{
-			Identity: gateway.Identity{Caller: &gwv1.Caller{}, Token: f.run.Token}, Request: execute(get("/")), Open: open,
+		_, failure := f.gw.Core.Path().Execute(t.Context(), &action.Call{
+			Identity: action.Identity{Caller: &gwv1.Caller{}, Token: f.run.Token}, Operation: httpadapter.Operation{Request: get("/")}, Open: open,
 		})
 		if failure == nil || failure.Reason != gwv1.Reason_REASON_INTERNAL_ERROR || f.last().GetOutcome() != outcome || failure.Sent != (outcome == "failed") {
 			t.Errorf("%v, logged %v", failure, f.last())

@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	maxScrapers    = 16
-	scrapePatience = 10 * time.Second
+	maxScrapers   = 16
+	maxScrapeHead = 64 << 10
+	scrapeTimeout = 10 * time.Second
 )
 
 // commitBounds are the upper bounds of the histogram's buckets, in seconds.
@@ -81,7 +82,7 @@ func (g *Gateway) openMetrics(doors *doors) error {
 	if g.metrics == nil {
 		return nil
 	}
-	listener, err := net.Listen("tcp", g.setup.Load().Metrics)
+	listener, err := net.Listen("tcp", g.Config().Metrics)
 	if err != nil {
 		return fmt.Errorf("the metrics cannot have their port: %w; free it, or set another as `metrics` in gw.toml", err)
 	}
@@ -91,7 +92,7 @@ func (g *Gateway) openMetrics(doors *doors) error {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		_, _ = w.Write(g.metricsPage())
 	})
-	server := &http.Server{Handler: mux, ReadTimeout: scrapePatience, WriteTimeout: scrapePatience, MaxHeaderBytes: maxMetadata}
+	server := &http.Server{Handler: mux, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout, MaxHeaderBytes: maxScrapeHead}
 	doors.serve(func() error { return server.Serve(netutil.LimitListener(listener, maxScrapers)) }, func() { _ = server.Close() })
 	return nil
 }

@@ -15,9 +15,11 @@ import (
 	"testing"
 
 	"gw/channels"
-	"gw/gateway"
 	"gw/gateway/client"
 	"gw/gateway/gwtest"
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/door/connections"
+	"gw/gateway/internal/protocol/httpadapter"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
@@ -25,7 +27,7 @@ import (
 func TestARunThatHoldsAllItsProxyConnectionsLocksNoOtherOut(t *testing.T) {
 	f := newFixture(t, nil)
 	proxy, origin := f.status().GetProxy(), strings.TrimPrefix(f.upstream.URL, "https://")
-	for range gateway.MaxConnections {
+	for range connections.Max {
 		conn, err := net.Dial("tcp", proxy)
 		f.must(err)
 		defer conn.Close()
@@ -50,12 +52,12 @@ func TestARunHoldsOnlySoMuchInMemory(t *testing.T) {
 	var opened, over sync.WaitGroup
 	defer over.Wait()
 	defer release()
-	stalled := execute(post("/", strings.Repeat("a", 1<<20)))
+	stalled := post("/", strings.Repeat("a", 1<<20))
 	for range runstate.MaxHeldPerRun>>20 - 1 {
 		opened.Add(1)
 		over.Go(func() {
-			_, _ = f.gw.Core.Execute(ctx, &gateway.Call{
-				Identity: gateway.Identity{Caller: &gwv1.Caller{}, Token: f.run.Token}, Request: stalled,
+			_, _ = f.gw.Core.Path().Execute(ctx, &action.Call{
+				Identity: action.Identity{Caller: &gwv1.Caller{}, Token: f.run.Token}, Operation: httpadapter.Operation{Request: stalled}, Input: stalled.GetBody(),
 				Open: func(ctx context.Context) channels.Streams {
 					opened.Done()
 					<-ctx.Done()
@@ -103,10 +105,10 @@ func TestNobodyIsAskedAboutAnActionThatTheBudgetWouldRefuse(t *testing.T) {
 func TestQuestionsCannotFillTheDisk(t *testing.T) {
 	stopped := &runstate.Clock{Now: func() runstate.Instant { return runstate.Instant{Wall: 1e18} }}
 	f := newFixtureWith(t, gwtest.Options{Config: "approval_timeout = '1s'\n" + askingProfile, Clock: stopped}, nil)
-	refused := &gateway.Call{Identity: gateway.Identity{Caller: &gwv1.Caller{}, Token: f.run.Token}, Request: &gwv1.ExecuteRequest{}}
+	refused := &action.Call{Identity: action.Identity{Caller: &gwv1.Caller{}, Token: f.run.Token}, Objection: action.Invalid("no")}
 	var callers sync.WaitGroup
 	for range runstate.RefusalAllowance {
-		callers.Go(func() { _, _ = f.gw.Core.Execute(t.Context(), refused) })
+		callers.Go(func() { _, _ = f.gw.Core.Path().Execute(t.Context(), refused) })
 	}
 	callers.Wait()
 	_, err := f.fetch(doors["unary"], post("/", "x"))

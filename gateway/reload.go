@@ -6,40 +6,75 @@ import (
 	"reflect"
 
 	"gw/gateway/config"
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/protocol/httpadapter"
+	"gw/gateway/internal/protocol/sshadapter"
+	"gw/gateway/internal/protocol/tunneladapter"
 	gwv1 "gw/proto/gw/v1"
+	"gw/runstate"
 )
 
 // maxLoggedConfig bounds the text of a configuration in the log. Its digest is always kept.
 const maxLoggedConfig = 256 << 10
 
+// configured is a configuration, with what the doors derive from it.
+type configured struct {
+	config *config.Config
+	routes httpadapter.Routes
+}
+
+func (g *Gateway) use(settings *config.Config) {
+	g.inForce.Store(&configured{settings, httpadapter.RoutesTo(settings.HTTP)})
+}
+
+// Config is the configuration in force. It must not be changed.
+func (g *Gateway) Config() *config.Config { return g.inForce.Load().config }
+
+func (g *Gateway) routes() httpadapter.Routes { return g.inForce.Load().routes }
+
+func pathSettings(from *config.Config) action.Settings {
+	settings := action.Settings{
+		Profiles: map[string]action.Profile{}, ApprovalTimeout: from.ApprovalTimeout,
+		Upstreams: map[action.Address]action.Upstream{{Channel: gwv1.Channel_CHANNEL_TUNNEL}: tunneladapter.Exit{Via: from.TunnelProxy}},
+	}
+	for name, profile := range from.Profiles {
+		budget := runstate.Budget{MaxActions: profile.MaxActions, Rate: profile.Rate.Count, Per: profile.Rate.Per}
+		settings.Profiles[name] = action.Profile{Policy: profile.Policy, Budget: budget}
+	}
+	for name, service := range from.HTTP {
+		settings.Upstreams[action.Address{Channel: service.Channel(), Service: name}] = service
+	}
+	for name, service := range from.SSH {
+		settings.Upstreams[action.Address{Channel: gwv1.Channel_CHANNEL_SSH, Service: name}] = &sshadapter.Service{Config: *service}
+	}
+	return settings
+}
+
 // Reload reads gw.toml again and swaps it in, whole or not at all. by is nil for a signal.
 func (g *Gateway) Reload(ctx context.Context, by *gwv1.Caller) (*gwv1.ReloadResponse, error) {
+	g.reloading.Lock()
+	defer g.reloading.Unlock()
 	settings, err := config.Load(g.options.Home.Config())
 	if err != nil {
 		return nil, err
 	}
-	if err := g.swap(settings, by); err != nil {
+	if key := needsRestart(g.Config(), settings); key != "" {
+		return nil, fmt.Errorf("%s changes only with a restart of `gw serve`, so nothing was reloaded", key)
+	}
+	err = g.path.Configure(pathSettings(settings), func() error {
+		if err := g.recordConfig(settings, by); err != nil {
+			return err
+		}
+		g.secrets.SetSources(settings.Secrets)
+		g.use(settings)
+		return nil
+	})
+	if err != nil {
 		return nil, err
 	}
+	cutOff := g.runs.Recheck()
 	g.learnSecrets(ctx, settings)
-	return &gwv1.ReloadResponse{CutOff: uint32(g.runs.Recheck()), Warnings: settings.Warnings}, nil
-}
-
-func (g *Gateway) swap(settings *config.Config, by *gwv1.Caller) error {
-	g.swapping.Lock()
-	defer g.swapping.Unlock()
-	previous := g.setup.Load()
-	if key := needsRestart(previous.Config, settings); key != "" {
-		return fmt.Errorf("%s changes only with a restart of `gw serve`, so nothing was reloaded", key)
-	}
-	if err := g.recordConfig(settings, by); err != nil {
-		return err
-	}
-	next := newSetup(settings, previous)
-	g.secrets.SetSources(settings.Secrets)
-	g.setup.Store(next)
-	previous.retire(next)
-	return nil
+	return &gwv1.ReloadResponse{CutOff: uint32(cutOff), Warnings: settings.Warnings}, nil
 }
 
 // needsRestart names a changed key that is read only at start-up.
@@ -66,7 +101,7 @@ func (g *Gateway) recordConfig(settings *config.Config, by *gwv1.Caller) error {
 	if len(settings.Text) <= maxLoggedConfig {
 		applied.Text = g.redactor.Bytes(settings.Text)
 	}
-	return g.record(&gwv1.Record{Event: &gwv1.Record_ConfigApplied{ConfigApplied: applied}})
+	return g.path.Record(&gwv1.Record{Event: &gwv1.Record_ConfigApplied{ConfigApplied: applied}})
 }
 
 // learnSecrets reads the secrets that are files, so that they are redacted before their first use.

@@ -7,13 +7,20 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 
 	"gw/channels/printable"
+	"gw/gateway/home"
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/admin"
+	"gw/gateway/internal/door/rpc"
+	"gw/gateway/internal/protocol/all"
 	gwv1 "gw/proto/gw/v1"
+	"gw/runstate"
 )
 
 const (
@@ -26,7 +33,7 @@ const (
 // Serve opens the doors, calls ready, and serves until ctx ends. It then refuses new actions, lets
 // those in flight finish for DrainTime, cuts the rest off, and records its stop.
 func (g *Gateway) Serve(ctx context.Context, ready func()) error {
-	settings := g.setup.Load().Config
+	settings := g.Config()
 	g.startedAt, g.stopping = time.Now(), ctx
 	g.socketDir = cmp.Or(settings.SocketDir, g.options.Home.DefaultSocketDir())
 	folder, err := claimSocketDir(g.socketDir)
@@ -58,7 +65,7 @@ func (g *Gateway) Serve(ctx context.Context, ready func()) error {
 	for _, warning := range settings.Warnings {
 		g.logger.Warn(warning)
 	}
-	g.logger.Info("serving", "home", g.options.Home, "socket", g.actionSocket(), "version", g.options.Version)
+	g.logger.Info("serving", "home", g.options.Home, "socket", g.ActionSocket(), "version", g.options.Version)
 	ready()
 
 	select {
@@ -69,19 +76,39 @@ func (g *Gateway) Serve(ctx context.Context, ready func()) error {
 	return err
 }
 
+// finishNotedRuns ends the runs whose commands exited while the gateway was down.
+func (g *Gateway) finishNotedRuns(ctx context.Context) error {
+	entries, err := os.ReadDir(string(g.options.Home))
+	for _, entry := range entries {
+		id, noted := strings.CutPrefix(entry.Name(), home.FinishedPrefix)
+		if !noted {
+			continue
+		}
+		run, err := g.runs.ByID(id)
+		if err != nil {
+			return err
+		}
+		// The note stays until the log has the ending.
+		if run == nil || g.runs.End(runstate.Order{Cause: gwv1.EndCause_END_CAUSE_FINISH}, run).Wait(ctx) == nil {
+			_ = os.Remove(g.options.Home.Path(entry.Name()))
+		}
+	}
+	return err
+}
+
 func (g *Gateway) recordStart() {
 	node, _ := os.Hostname()
-	if fleet := g.setup.Load().Fleet; fleet != nil {
+	if fleet := g.Config().Fleet; fleet != nil {
 		node = fleet.Node
 	}
 	started := &gwv1.DaemonStarted{Version: g.options.Version, Node: printable.UTF8([]byte(node)), Uid: uint32(os.Geteuid()), Pid: uint32(os.Getpid())}
 	record := func() error {
-		return cmp.Or(g.record(&gwv1.Record{Event: &gwv1.Record_DaemonStarted{DaemonStarted: started}}), g.recordConfig(g.setup.Load().Config, nil))
+		return cmp.Or(g.path.Record(&gwv1.Record{Event: &gwv1.Record_DaemonStarted{DaemonStarted: started}}), g.recordConfig(g.Config(), nil))
 	}
 	if err := record(); err != nil {
 		// A daemon on a full disk must still be able to end runs. It admits nothing until its start is recorded.
 		g.logger.Error("refusing every action", "error", err)
-		g.runs.Bar(asError(err, gwv1.Reason_REASON_AUDIT_UNAVAILABLE))
+		g.runs.Bar(action.AsError(err, gwv1.Reason_REASON_AUDIT_UNAVAILABLE))
 		go func() {
 			for g.log.Err() != nil || record() != nil {
 				select {
@@ -97,7 +124,7 @@ func (g *Gateway) recordStart() {
 
 func (g *Gateway) recordStop() {
 	g.runs.FlushCounts()
-	if err := g.record(&gwv1.Record{Event: &gwv1.Record_DaemonStopped{DaemonStopped: &gwv1.DaemonStopped{}}}); err != nil {
+	if err := g.path.Record(&gwv1.Record{Event: &gwv1.Record_DaemonStopped{DaemonStopped: &gwv1.DaemonStopped{}}}); err != nil {
 		g.logger.Error("the stop was not recorded", "error", err)
 	}
 	g.logger.Info("stopped")
@@ -110,7 +137,7 @@ func (g *Gateway) openDoors(doors *doors) error {
 	if err := g.openProxy(doors); err != nil {
 		return err
 	}
-	actions, err := listen(g.actionSocket(), 0o666)
+	actions, err := listen(g.ActionSocket(), 0o666)
 	if err != nil {
 		return err
 	}
@@ -125,8 +152,15 @@ func (g *Gateway) openDoors(doors *doors) error {
 	return nil
 }
 
+func (g *Gateway) newServer(kind gwv1.Door) *grpc.Server {
+	operations := admin.New(admin.Options{
+		Daemon: g, Path: g.path, Log: g.log, Runs: g.runs, Secrets: g.secrets, Clock: g.clock, Fleet: g.fleet, Stopping: g.stopping.Done(),
+	})
+	return rpc.NewServer(rpc.Options{Kind: kind, Path: g.path, Admin: operations, Protocols: all.Protocols, Logger: g.logger})
+}
+
 func (g *Gateway) listenForAdmins() (net.Listener, error) {
-	usual, moved := g.options.Home.AdminSocket(), g.setup.Load().AdminSocket
+	usual, moved := g.options.Home.AdminSocket(), g.Config().AdminSocket
 	if moved == "" || moved == usual {
 		return listen(usual, 0o600)
 	}
@@ -140,14 +174,12 @@ func (g *Gateway) listenForAdmins() (net.Listener, error) {
 	return listen(moved, 0o666)
 }
 
-var errStopping = gwv1.Errorf(gwv1.Reason_REASON_SHUTTING_DOWN, "the gateway is stopping; the run goes on once it is back")
-
 func (g *Gateway) drain() {
-	g.runs.Bar(errStopping)
+	g.runs.Bar(action.ErrStopping)
 	ctx, cancel := context.WithTimeout(context.Background(), DrainTime)
 	defer cancel()
 	if !g.runs.Drain(ctx) {
-		g.runs.CutAll(errStopping)
+		g.runs.CutAll(action.ErrStopping)
 		g.runs.Drain(context.Background())
 	}
 }

@@ -1,22 +1,16 @@
 package gateway
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"golang.org/x/sys/unix"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 
 	"gw/gateway/home"
 	"gw/gateway/internal/wire"
-	"gw/janitor/mark"
-	gwv1 "gw/proto/gw/v1"
 )
 
 // listen takes over a socket's path. The home's lock is held, so a socket there that nobody answers is stale.
@@ -84,62 +78,3 @@ func claimSocketDir(path string) (*os.File, error) {
 	_ = unix.Flock(int(folder.Fd()), unix.LOCK_SH|unix.LOCK_NB)
 	return folder, nil
 }
-
-// peerInfo is what the kernel says of the process at the other end of a socket.
-type peerInfo struct {
-	credentials.CommonAuthInfo
-	caller   *gwv1.Caller
-	confined bool
-	// surplus marks a connection past MaxConnections.
-	surplus bool
-}
-
-func (peerInfo) AuthType() string { return "unix" }
-
-// peerCredentials gives gRPC a peerInfo for each connection.
-type peerCredentials struct {
-	credentials.TransportCredentials
-	door        gwv1.Door
-	connections *connections
-}
-
-func newPeerCredentials(door gwv1.Door) peerCredentials {
-	return peerCredentials{insecure.NewCredentials(), door, new(connections)}
-}
-
-func (p peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	caller, err := unixCaller(conn, p.door)
-	if err != nil {
-		return nil, nil, err
-	}
-	// With the usual buffer a download stops for its reader several times in each chunk.
-	_ = conn.(*net.UnixConn).SetWriteBuffer(wire.StreamWindow)
-	info := peerInfo{caller: caller}
-	if p.door == gwv1.Door_DOOR_ADMIN {
-		confined, err := mark.Confined(conn.(syscall.Conn))
-		info.confined = confined || err != nil
-	}
-	if conn, info.surplus = p.connections.admit(conn, caller); conn == nil {
-		return nil, nil, tooManyConnections()
-	}
-	return conn, info, nil
-}
-
-func unixCaller(conn net.Conn, door gwv1.Door) (*gwv1.Caller, error) {
-	raw, err := conn.(syscall.Conn).SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	var process *unix.Ucred
-	var asked error
-	if err := raw.Control(func(fd uintptr) { process, asked = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); err != nil || asked != nil {
-		return nil, errors.Join(err, asked)
-	}
-	return &gwv1.Caller{Door: door, Uid: &process.Uid, Pid: uint32(process.Pid)}, nil
-}
-
-func (p peerCredentials) ClientHandshake(context.Context, string, net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	return nil, nil, errors.ErrUnsupported
-}
-
-func (p peerCredentials) Clone() credentials.TransportCredentials { return p }

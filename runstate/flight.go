@@ -83,12 +83,13 @@ func Duplicate(firstID string, outcome gwv1.Outcome) *gwv1.Error {
 	return err
 }
 
-// Admission is a start that has its place in the log.
+// Admission is a start or a step that has its place in the log.
 type Admission struct {
-	// StartedAt is the clock reading that was compared with the deadline.
-	StartedAt int64
-	flight    *Flight
-	commit    *audit.Commit
+	// Time is the clock reading that was compared with the deadline.
+	Time int64
+	// spender is the run whose budget a start has used.
+	spender *Run
+	commit  *audit.Commit
 }
 
 // Admit rechecks the run and its budget, and queues the start record, all in one step.
@@ -105,19 +106,33 @@ func (f *Flight) Admit(start *gwv1.ActionStarted, budget Budget) (Admission, *gw
 		return Admission{}, err
 	}
 	f.admitted, record.Time = true, now.Wall
-	return Admission{StartedAt: now.Wall, flight: f, commit: r.log.Append(record)}, nil
+	return Admission{Time: now.Wall, spender: run, commit: r.log.Append(record)}, nil
 }
 
-// Wait returns once the start is durable. After an error the action must send nothing.
+// AdmitStep queues the record of a step. Unless the step was refused, it first checks the run, under the same lock.
+func (f *Flight) AdmitStep(step *gwv1.ActionStep) (Admission, *gwv1.Error) {
+	r := f.run.registry
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := r.clock.Now()
+	if err := r.mayContinue(f.run, now); err != nil && step.GetReason() == 0 {
+		return Admission{}, err
+	}
+	record := &gwv1.Record{Time: now.Wall, Event: &gwv1.Record_ActionStep{ActionStep: step}}
+	return Admission{Time: now.Wall, commit: r.log.Append(record)}, nil
+}
+
+// Wait returns once the record is durable. After an error the action must send nothing.
 func (a Admission) Wait() *gwv1.Error {
 	err := a.commit.Wait()
 	if err == nil {
 		return nil
 	}
-	run := a.flight.run
-	run.registry.mu.Lock()
-	defer run.registry.mu.Unlock()
-	run.started--
+	if run := a.spender; run != nil {
+		run.registry.mu.Lock()
+		defer run.registry.mu.Unlock()
+		run.started--
+	}
 	return Unrecordable(err)
 }
 
@@ -171,28 +186,34 @@ func (f *Flight) Hold(size int) bool {
 	return f.run.held.Add(int64(size)) <= MaxHeldPerRun
 }
 
-// mayAct says why the run may begin nothing now. An ended run hears of its ending before anything else.
+// mayAct says why the run may begin nothing now. It checks for an ended run first, so that the caller
+// gets that reason.
 func (r *Registry) mayAct(run *Run, now Instant) *gwv1.Error {
-	if r.checkClock(run, now); run.ended != nil {
-		return run.endedError()
+	r.checkClock(run, now)
+	if run.ended == nil {
+		for _, bar := range r.bars {
+			return bar
+		}
 	}
-	for _, bar := range r.bars {
-		return bar
+	return r.mayContinue(run, now)
+}
+
+// mayContinue returns the run's ending, or the lapse of this node's lease.
+func (r *Registry) mayContinue(run *Run, now Instant) *gwv1.Error {
+	r.checkClock(run, now)
+	if run.ended != nil {
+		return run.endedError()
 	}
 	return r.checkLease(now)
 }
 
-// Check returns the run's ending, or the lapse of this node's lease. Every attempt calls it.
+// Check says why an admitted action must stop. Every attempt calls it.
 func (f *Flight) Check() error {
-	run, r := f.run, f.run.registry
+	r := f.run.registry
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	now := r.clock.Now()
-	if r.checkClock(run, now); run.ended != nil {
-		return run.endedError()
-	}
-	if lapsed := r.checkLease(now); lapsed != nil {
-		return lapsed
+	if err := r.mayContinue(f.run, r.clock.Now()); err != nil {
+		return err
 	}
 	return nil
 }

@@ -12,8 +12,8 @@ import (
 	"reflect"
 	"time"
 
-	"gw/channels/httpchannel"
 	"gw/channels/sshchannel"
+	"gw/gateway/internal/protocol/httpadapter"
 	"gw/gateway/internal/secrets"
 	"gw/gateway/policy"
 )
@@ -34,9 +34,9 @@ type Config struct {
 	CheckpointEvery time.Duration `toml:"checkpoint_every"`
 	ApprovalTimeout time.Duration `toml:"approval_timeout"`
 	// RotateAt is the size at which the log begins a new file, or 0 for the log's default.
-	RotateAt Size                          `toml:"rotate_at"`
-	HTTP     map[string]*HTTPService       `toml:"http"`
-	SSH      map[string]*sshchannel.Config `toml:"ssh"`
+	RotateAt Size                            `toml:"rotate_at"`
+	HTTP     map[string]*httpadapter.Service `toml:"http"`
+	SSH      map[string]*sshchannel.Config   `toml:"ssh"`
 	// Secrets are those that do not come from the store.
 	Secrets  map[string]secrets.Source `toml:"secret"`
 	Profiles map[string]*Profile       `toml:"profile"`
@@ -61,13 +61,6 @@ const (
 	// DefaultTTL is a run's time to live if its profile gives none.
 	DefaultTTL = time.Hour
 )
-
-// HTTPService is an [http.NAME] table.
-type HTTPService struct {
-	httpchannel.Config
-	// Env names the variables in which runs get a placeholder.
-	Env []string `toml:"env"`
-}
 
 // Profile is a [profile.NAME] table. A zero limit is no limit.
 type Profile struct {

@@ -8,6 +8,12 @@ import (
 	"gw/gateway/policy"
 )
 
+// noProfile stands in for a missing profile, which grants nothing.
+var noProfile = &Profile{TTL: DefaultTTL}
+
+// Profile returns the named profile, or one that grants nothing. It must not be changed.
+func (c *Config) Profile(name string) *Profile { return cmp.Or(c.Profiles[name], noProfile) }
+
 // list is empty for a profile that does not exist.
 func (p *Profile) list(list string) []string {
 	if p == nil {

@@ -36,7 +36,7 @@ type Options struct {
 // Gateway is a running gateway. Its Client is an admin's.
 type Gateway struct {
 	*client.Client
-	// Core is the gateway itself, for calling Execute as a door would.
+	// Core is the gateway itself.
 	Core *gateway.Gateway
 	Home home.Dir
 

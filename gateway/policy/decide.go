@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"slices"
 
 	gwv1 "gw/proto/gw/v1"
 )
@@ -78,12 +79,27 @@ func (s *serviceRules) decideCommand(r *Request) Decision {
 		return Decision{Why: fmt.Sprintf("the command uses shell syntax, which only the rule %q allows, in a profile with no deny or ask rule for that service; send one plain command, and quote special characters", r.Service)}
 	}
 	decision := s.decide(r)
+	// git's own handshake only lists refs. A rule for the whole service asks once, when the push names its own.
+	if decision.Verdict == Ask && r.handshake && r.Pushed == nil && r.readings[0].standard && s.asksOnlyAsAWhole(r) {
+		decision.Verdict = Allow
+	}
 	if decision.Verdict != Deny {
 		if decision.Command = r.Target; !s.Verbatim {
 			decision.Command = joinWords(r.words(), r.readings[0].repo.exact != nil)
 		}
 	}
 	return decision
+}
+
+// asksOnlyAsAWhole reports whether no ask rule names the command itself.
+func (s *serviceRules) asksOnlyAsAWhole(r *Request) bool {
+	for i := range r.readings {
+		v := s.view(r, &r.readings[i], 0)
+		if slices.ContainsFunc(s.ask.rules, func(x *rule) bool { return x.form == formCommand && x.matches(&v) }) {
+			return false
+		}
+	}
+	return true
 }
 
 // decide judges every reading of every part. A deny rule is named ahead of a missing allow rule.

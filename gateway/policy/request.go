@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	gwv1 "gw/proto/gw/v1"
@@ -52,6 +53,11 @@ func (r *Request) path() string {
 	}
 	path, _, _ := strings.Cut(r.Target, "?")
 	return path
+}
+
+// OnlyReads reports whether an HTTP request has a safe method, and nothing in it says otherwise.
+func (r *Request) OnlyReads() bool {
+	return isSafeMethod(r.Method) && r.unread == nil && !slices.ContainsFunc(r.fields, func(f field) bool { return f.operation == formMutation })
 }
 
 // Logged is the request for the log: the method and path without query values, the command, or host:port.

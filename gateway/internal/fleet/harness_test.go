@@ -20,9 +20,10 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"gw/channels"
-	"gw/gateway"
 	"gw/gateway/fleettest"
 	"gw/gateway/gwtest"
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/protocol/httpadapter"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
@@ -156,12 +157,12 @@ func (n *node) get(token, path string) gwv1.Reason { return n.getWith(token, pat
 
 // getWith calls atHead when the reply begins.
 func (n *node) getWith(token, path string, atHead func()) gwv1.Reason {
-	action := &gwv1.Action{Kind: &gwv1.Action_Http{Http: &gwv1.HttpRequest{Service: "api", Method: "GET", Path: path}}}
-	who := gateway.Identity{Token: token, Caller: &gwv1.Caller{Door: gwv1.Door_DOOR_ACTION}}
+	operation := httpadapter.Operation{Request: &gwv1.HttpRequest{Service: "api", Method: "GET", Path: path}}
+	who := action.Identity{Token: token, Caller: &gwv1.Caller{Door: gwv1.Door_DOOR_ACTION}}
 	discard := func(context.Context) channels.Streams {
 		return channels.Streams{Head: func(*gwv1.HttpResponse) error { atHead(); return nil }, Output: io.Discard}
 	}
-	if _, err := n.Core.Execute(n.w.Context(), &gateway.Call{Identity: who, Request: &gwv1.ExecuteRequest{Action: action}, Open: discard}); err != nil {
+	if _, err := n.Core.Path().Execute(n.w.Context(), &action.Call{Identity: who, Operation: operation, Open: discard}); err != nil {
 		return err.Reason
 	}
 	return allowed

@@ -1,0 +1,44 @@
+package action
+
+import (
+	"errors"
+	"runtime/debug"
+	"time"
+)
+
+// These methods make an action its adapter's Control.
+
+func (a *action) Check() error { return a.flight.Check() }
+
+func (a *action) Deadline() (time.Time, <-chan struct{}) { return a.flight.Deadline() }
+
+func (a *action) Go(f func()) { go a.Contain(f) }
+
+func (a *action) Contain(f func()) {
+	defer func() {
+		if value := recover(); value != nil {
+			a.path.logger.Error("an action panicked", "action_id", a.id, "panic", value, "stack", string(debug.Stack()))
+			a.cut(ErrPanicked)
+		}
+	}()
+	f()
+}
+
+func (a *action) Authorize(step Step) error {
+	a.mu.Lock()
+	service := a.whole.service
+	a.step = nil // An approval of the last step does not cover this one.
+	a.mu.Unlock()
+	// The loop repeats only if the configuration changes on the way.
+	for {
+		ruling := a.rule(a.path.settings.Load(), service, step)
+		if err := a.decide(ruling, &a.step); err != nil {
+			refusal := a.explain(err, 0)
+			_, _ = a.recordStep(ruling, refusal) // The step is refused whether or not that can be recorded.
+			return refusal
+		}
+		if _, err := a.recordUnder(ruling.settings, a.queueStep(ruling, nil)); !errors.Is(err, errStale) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,125 @@
+// Package admin holds the operations on a gateway other than actions. Each takes its caller and checks
+// it, so that any door can offer them.
+package admin
+
+import (
+	"context"
+	"os"
+	"slices"
+
+	"gw/audit"
+	"gw/channels/printable"
+	"gw/gateway/config"
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/fleet"
+	"gw/gateway/internal/secrets"
+	gwv1 "gw/proto/gw/v1"
+	"gw/runstate"
+)
+
+// maxLoggedProcesses bounds one report of ended processes.
+const maxLoggedProcesses = 1000
+
+// Options are the parts that the operations work on.
+type Options struct {
+	Daemon  Daemon
+	Path    *action.Path
+	Log     *audit.Log
+	Runs    *runstate.Registry
+	Secrets *secrets.Store
+	Clock   runstate.Clock
+	// Fleet is nil for a gateway that stands alone.
+	Fleet *fleet.Node
+	// Stopping is closed when the daemon begins to stop.
+	Stopping <-chan struct{}
+}
+
+// Daemon is what the operations need of the process that they are in.
+type Daemon interface {
+	Config() *config.Config
+	Status() *gwv1.GetStatusResponse
+	Reload(ctx context.Context, by *gwv1.Caller) (*gwv1.ReloadResponse, error)
+	// RunEnv is every variable that a process of the run needs.
+	RunEnv(run *runstate.Run, token string) map[string]string
+	ActionSocket() string
+	// OwnPaths are the gateway's files, which no sealed run may see.
+	OwnPaths() []string
+}
+
+// Admin gives callers their operations. Its parts are private, so that a door reaches none of them.
+type Admin struct {
+	daemon   Daemon
+	path     *action.Path
+	log      *audit.Log
+	runs     *runstate.Registry
+	secrets  *secrets.Store
+	clock    runstate.Clock
+	fleet    *fleet.Node
+	stopping <-chan struct{}
+}
+
+// New makes an Admin.
+func New(o Options) *Admin {
+	return &Admin{o.Daemon, o.Path, o.Log, o.Runs, o.Secrets, o.Clock, o.Fleet, o.Stopping}
+}
+
+// Admits reports whether a user is the gateway's own, or one of the configured admins.
+func (a *Admin) Admits(uid uint32) bool {
+	return uid == uint32(os.Geteuid()) || slices.Contains(a.daemon.Config().AdminUIDs, config.UID(uid))
+}
+
+// For returns an admin's operations, whose records name that caller. Anyone else's attempt at what
+// is refused and recorded.
+func (a *Admin) For(who action.Identity, what string) (gwv1.AdminServiceServer, error) {
+	if !who.Admin {
+		return nil, a.path.RefuseCall(who.Caller, what, gwv1.Errorf(gwv1.Reason_REASON_UNAUTHENTICATED,
+			"only the gateway's user and the `admins` in gw.toml may do this, on the admin socket and from outside any run"))
+	}
+	return &operations{Admin: a, by: who.Caller}, nil
+}
+
+// operations are those of one admin.
+type operations struct {
+	gwv1.UnimplementedAdminServiceServer
+	*Admin
+	by *gwv1.Caller
+}
+
+func (o *operations) GetStatus(context.Context, *gwv1.GetStatusRequest) (*gwv1.GetStatusResponse, error) {
+	return o.daemon.Status(), nil
+}
+
+func (o *operations) Reload(ctx context.Context, _ *gwv1.ReloadRequest) (*gwv1.ReloadResponse, error) {
+	return o.daemon.Reload(ctx, o.by)
+}
+
+func (o *operations) ReportProcesses(_ context.Context, request *gwv1.ReportProcessesRequest) (*gwv1.ReportProcessesResponse, error) {
+	report := request.GetReport()
+	if id := report.GetRunId(); id != "" {
+		if _, err := o.run(id); err != nil {
+			return nil, err
+		}
+	}
+	processes := report.GetProcesses()
+	ended := &gwv1.ProcessesEnded{RunId: report.GetRunId(), Total: max(report.GetTotal(), uint32(len(processes))), By: o.by}
+	for _, process := range processes[:min(len(processes), maxLoggedProcesses)] {
+		process.Command = o.path.Recordable(string(process.GetCommand()), action.MaxLoggedName)
+		process.RunId = printable.UTF8(o.path.Recordable(process.GetRunId(), action.MaxLoggedName))
+		ended.Processes = append(ended.Processes, process)
+	}
+	return &gwv1.ReportProcessesResponse{}, o.path.Record(&gwv1.Record{Event: &gwv1.Record_ProcessesEnded{ProcessesEnded: ended}})
+}
+
+func (o *operations) ListApprovals(_ *gwv1.ListApprovalsRequest, stream gwv1.AdminService_ListApprovalsServer) error {
+	for _, approval := range o.path.Questions() {
+		if err := stream.Send(&gwv1.ListApprovalsResponse{Approval: approval}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *operations) DecideApproval(_ context.Context, request *gwv1.DecideApprovalRequest) (*gwv1.DecideApprovalResponse, error) {
+	approval, err := o.path.Answer(request.GetActionId(), request.GetApprove(), o.by)
+	return &gwv1.DecideApprovalResponse{Approval: approval}, err
+}

@@ -1,0 +1,55 @@
+package admin
+
+import (
+	"bufio"
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"gw/gateway/internal/wire"
+	gwv1 "gw/proto/gw/v1"
+)
+
+func (o *operations) ListActions(request *gwv1.ListActionsRequest, stream grpc.ServerStreamingServer[gwv1.ListActionsResponse]) error {
+	reply, size := new(gwv1.ListActionsResponse), 0
+	err := o.log.Actions(stream.Context(), request, func(logged *gwv1.LoggedAction) error {
+		reply.Actions, size = append(reply.Actions, logged), size+proto.Size(logged)
+		if size < wire.ChunkSize && !request.GetFollow() {
+			return nil
+		}
+		full := reply
+		reply, size = new(gwv1.ListActionsResponse), 0
+		return stream.Send(full)
+	})
+	if err != nil || size == 0 {
+		return err
+	}
+	return stream.Send(reply)
+}
+
+func (o *operations) GetCheckpoint(context.Context, *gwv1.GetCheckpointRequest) (*gwv1.GetCheckpointResponse, error) {
+	text, _ := o.log.Checkpoint()
+	return &gwv1.GetCheckpointResponse{Checkpoint: text}, nil
+}
+
+func (o *operations) Snapshot(_ *gwv1.SnapshotRequest, stream grpc.ServerStreamingServer[gwv1.SnapshotResponse]) error {
+	chunks := bufio.NewWriterSize(snapshotSender{stream}, wire.ChunkSize)
+	if err := o.log.Snapshot(chunks); err != nil {
+		return err
+	}
+	return chunks.Flush()
+}
+
+type snapshotSender struct {
+	stream grpc.ServerStreamingServer[gwv1.SnapshotResponse]
+}
+
+func (s snapshotSender) Write(chunk []byte) (int, error) {
+	return len(chunk), s.stream.Send(&gwv1.SnapshotResponse{Chunk: chunk})
+}
+
+func (o *operations) RotateLog(context.Context, *gwv1.RotateLogRequest) (*gwv1.RotateLogResponse, error) {
+	sealed, err := o.log.Rotate()
+	return &gwv1.RotateLogResponse{Sealed: sealed}, err
+}

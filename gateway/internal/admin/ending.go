@@ -1,0 +1,110 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"gw/audit"
+	"gw/channels/printable"
+	"gw/gateway/internal/action"
+	gwv1 "gw/proto/gw/v1"
+	"gw/runstate"
+)
+
+const (
+	// endingTimeout bounds the wait for a disk that hangs. The runs have ended by then regardless.
+	endingTimeout = 20 * time.Second
+	maxNamedStops = 1000
+)
+
+func (o *operations) FinishRun(ctx context.Context, request *gwv1.FinishRunRequest) (*gwv1.FinishRunResponse, error) {
+	run, err := o.run(request.GetRunId())
+	if err != nil {
+		return nil, err
+	}
+	ending, err := o.report(ctx, o.runs.End(runstate.Order{Cause: gwv1.EndCause_END_CAUSE_FINISH, By: o.by}, run))
+	return &gwv1.FinishRunResponse{Ending: ending}, err
+}
+
+func (o *operations) ExpireRuns(ctx context.Context, request *gwv1.ExpireRunsRequest) (*gwv1.ExpireRunsResponse, error) {
+	order := runstate.Order{Cause: gwv1.EndCause_END_CAUSE_EXPIRE, Note: o.path.Recordable(request.GetReason(), action.MaxLoggedNote), By: o.by}
+	if request.GetAll() {
+		ending, err := o.expireAll(ctx, order)
+		return &gwv1.ExpireRunsResponse{Ending: ending}, err
+	}
+	if len(request.GetRunIds()) == 0 {
+		return nil, status.Error(codes.InvalidArgument, "name the runs to expire, or set all")
+	}
+	// In an incident, one mistyped ID must not keep the other runs alive.
+	var runs []*runstate.Run
+	var unknown []string
+	var firstErr, stale error
+	for _, id := range request.GetRunIds() {
+		switch run, err := o.run(id); {
+		case gwv1.ReasonOf(err) == gwv1.Reason_REASON_FLEET_UNREACHABLE:
+			stale = err // The run may well exist.
+		case err != nil:
+			unknown, firstErr = append(unknown, printable.UTF8(o.path.Recordable(id, action.MaxLoggedName))), cmp.Or(firstErr, err)
+		case !slices.Contains(runs, run):
+			runs = append(runs, run)
+		}
+	}
+	if len(runs) == 0 {
+		return nil, cmp.Or(stale, firstErr)
+	}
+	ending, err := o.report(ctx, o.runs.End(order, runs...))
+	ending.UnknownRunIds = unknown
+	noteLeftOut(ending, stale)
+	return &gwv1.ExpireRunsResponse{Ending: ending}, err
+}
+
+func (o *operations) Lockdown(ctx context.Context, request *gwv1.LockdownRequest) (*gwv1.LockdownResponse, error) {
+	ending, err := o.report(ctx, o.runs.Lockdown(o.path.Recordable(request.GetReason(), action.MaxLoggedNote), o.by))
+	return &gwv1.LockdownResponse{Ending: ending}, err
+}
+
+func (o *operations) Unlock(_ context.Context, _ *gwv1.UnlockRequest) (*gwv1.UnlockResponse, error) {
+	return &gwv1.UnlockResponse{}, o.authority().Unlock(o.by)
+}
+
+// report waits until an ending is complete, and says what it did.
+func (a *Admin) report(ctx context.Context, ending *runstate.Ending) (*gwv1.Ending, error) {
+	report := &gwv1.Ending{CutOff: uint32(ending.CutOff)}
+	if a.fleet != nil {
+		a.spread(ending, report)
+	}
+	limited, cancel := context.WithTimeout(ctx, endingTimeout)
+	defer cancel()
+	if err := ending.Wait(limited); err != nil {
+		report.NotRecorded = err.Error()
+	}
+	// Sorted apart, because a wait that was given up still reads the ending.
+	for _, run := range slices.SortedFunc(slices.Values(ending.Runs), func(a, b *runstate.Run) int { return a.CreatedAt().Compare(b.CreatedAt()) }) {
+		shown, err := a.showRun(run)
+		if err == nil && shown.GetCounts().GetUnconfirmedStops() > 0 {
+			err = a.nameUnconfirmedStops(ctx, run.ID(), report)
+		}
+		if err != nil {
+			return report, err
+		}
+		report.Runs = append(report.Runs, shown)
+	}
+	return report, nil
+}
+
+func (a *Admin) nameUnconfirmedStops(ctx context.Context, runID string, report *gwv1.Ending) error {
+	stopped := []gwv1.Outcome{gwv1.Outcome_OUTCOME_CUT_OFF, gwv1.Outcome_OUTCOME_FAILED, gwv1.Outcome_OUTCOME_UNKNOWN}
+	return a.log.Actions(ctx, &gwv1.ListActionsRequest{RunId: runID, Outcomes: stopped}, func(logged *gwv1.LoggedAction) error {
+		if logged.GetEnd().GetActionEnded().GetRemoteStop() == gwv1.RemoteStop_REMOTE_STOP_UNCONFIRMED && len(report.UnconfirmedStops) < maxNamedStops {
+			info := audit.Info(logged)
+			info.Target = printable.UTF8(a.path.Recordable(info.GetTarget(), action.MaxLoggedName))
+			report.UnconfirmedStops = append(report.UnconfirmedStops, info)
+		}
+		return nil
+	})
+}

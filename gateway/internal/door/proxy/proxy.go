@@ -1,0 +1,166 @@
+// Package proxy is the door for unmodified HTTP clients.
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/door/connections"
+	"gw/gateway/internal/door/peer"
+	"gw/gateway/internal/protocol/httpadapter"
+	"gw/gateway/localca"
+	gwv1 "gw/proto/gw/v1"
+)
+
+const (
+	headTimeout = 30 * time.Second
+	idleTimeout = 5 * time.Minute
+	maxHead     = 256 << 10
+)
+
+// Options are what the door works with.
+type Options struct {
+	Path action.Front
+	// Routes returns those of the configuration in force.
+	Routes func() httpadapter.Routes
+	CA     *localca.CA
+	// Stopping ends when the daemon begins to stop.
+	Stopping context.Context
+}
+
+// Door is the proxy. One server reads both the requests that come to the proxy itself and those inside
+// the CONNECTs that it has accepted.
+type Door struct {
+	Options
+	server      *http.Server
+	tls         *tls.Config
+	opened      *handover
+	connections connections.Counts
+	// hijacked counts the goroutines that the server does not track.
+	hijacked sync.WaitGroup
+	// searches bounds how often /proc is searched for a caller.
+	searches *rate.Limiter
+}
+
+// New makes a door that has no listener yet. The caller must Close it.
+func New(options Options) *Door {
+	d := &Door{Options: options, opened: newHandover(), searches: rate.NewLimiter(2, 20)}
+	d.tls = &tls.Config{NextProtos: []string{"h2", "http/1.1"}, GetCertificate: d.certificate}
+	d.server = &http.Server{
+		Handler: http.HandlerFunc(d.handle), ErrorLog: log.New(io.Discard, "", 0), DisableGeneralOptionsHandler: true,
+		ReadHeaderTimeout: headTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHead,
+		// By default one upload that waits could take the whole connection's window.
+		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: action.MaxInFlightPerRun, MaxReceiveBufferPerStream: 512 << 10, MaxReceiveBufferPerConnection: 4<<20 - 1},
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			if secured, ok := conn.(*tls.Conn); ok {
+				conn = secured.NetConn()
+			}
+			return context.WithValue(ctx, proxyConnKey{}, conn)
+		},
+	}
+	d.hijacked.Go(func() { _ = d.server.Serve(d.opened) }) // It fails only when the door is closed.
+	return d
+}
+
+// Serve serves callers who give a run's token, until the listener or the door is closed.
+func (d *Door) Serve(listener net.Listener) error {
+	return d.server.Serve(accepting{listener, d.admitStranger})
+}
+
+// Close gives callers until ctx ends to take their last bytes, and returns once no handler runs.
+func (d *Door) Close(ctx context.Context) {
+	_, _ = d.server.Shutdown(ctx), d.server.Close()
+	d.hijacked.Wait()
+}
+
+// accepting accepts connections as proxyConns. admit returns nil for one that it has closed.
+type accepting struct {
+	net.Listener
+	admit func(net.Conn) *proxyConn
+}
+
+func (l accepting) Accept() (net.Conn, error) {
+	for {
+		socket, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if conn := l.admit(socket); conn != nil {
+			return conn, nil
+		}
+	}
+}
+
+// admitStranger asks the kernel who is calling.
+func (d *Door) admitStranger(socket net.Conn) *proxyConn {
+	caller := &gwv1.Caller{Door: gwv1.Door_DOOR_PROXY}
+	var owner peer.Socket
+	if tcp, ok := socket.(*net.TCPConn); !ok {
+		process, _ := peer.Unix(socket, gwv1.Door_DOOR_PROXY)
+		caller = cmp.Or(process, caller)
+	} else if found, err := peer.TCP(tcp); err == nil {
+		owner, caller.Uid = found, &found.UID
+	}
+	conn := d.admit(socket, action.Identity{Caller: caller})
+	if conn != nil {
+		conn.peer = owner
+	}
+	return conn
+}
+
+func (d *Door) admit(socket net.Conn, who action.Identity) *proxyConn {
+	counted, surplus := d.connections.Admit(socket, who.Caller)
+	if counted == nil {
+		return nil
+	}
+	if who.Run != "" {
+		surplus = surplus || !counted.MoveTo(who.Run)
+	}
+	return &proxyConn{Conn: counted, socket: socket, who: who, surplus: surplus}
+}
+
+// proxyConn is a client's connection, and what is known of it.
+type proxyConn struct {
+	*connections.Conn
+	// socket is the connection as it was accepted.
+	socket net.Conn
+	// who has a token once a CONNECT has given one.
+	who     action.Identity
+	peer    peer.Socket
+	surplus bool
+
+	// A CONNECT sets the rest. early holds what was read past it.
+	early   io.Reader
+	origin  string
+	refusal *gwv1.Error
+}
+
+func (c *proxyConn) Read(p []byte) (int, error) {
+	if c.early != nil {
+		if n, _ := c.early.Read(p); n > 0 {
+			return n, nil
+		}
+		c.early = nil
+	}
+	return c.Conn.Read(p)
+}
+
+// reset makes the connection's end an error to its peer, where a clean one would mean "that was all".
+func (c *proxyConn) reset() {
+	if socket, ok := c.socket.(*net.TCPConn); ok {
+		_ = socket.SetLinger(0)
+	}
+	c.Close()
+}
+
+type proxyConnKey struct{}

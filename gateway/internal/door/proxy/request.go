@@ -1,0 +1,136 @@
+package proxy
+
+import (
+	"cmp"
+	"encoding/base64"
+	"net"
+	"net/http"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+	"google.golang.org/protobuf/proto"
+
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/door/connections"
+	"gw/gateway/internal/door/peer"
+	"gw/gateway/internal/protocol/httpadapter"
+	gwv1 "gw/proto/gw/v1"
+)
+
+// requestIDHeader carries a request_id through the proxy. It is not sent on.
+const requestIDHeader = "Gw-Request-Id"
+
+func (d *Door) handle(w http.ResponseWriter, r *http.Request) {
+	conn := r.Context().Value(proxyConnKey{}).(*proxyConn)
+	// An HTTP/1.0 body ends with its connection, so an abort must not close that cleanly.
+	aborted := true
+	defer func() {
+		if aborted && !r.ProtoAtLeast(1, 1) {
+			conn.reset()
+		}
+	}()
+	d.dispatch(w, r, conn)
+	aborted = false
+}
+
+func (d *Door) dispatch(w http.ResponseWriter, r *http.Request, conn *proxyConn) {
+	who, inside := conn.who, conn.origin != ""
+	needsToken := !inside && who.Run == ""
+	if needsToken {
+		who.Token = proxyToken(r)
+	}
+	switch {
+	case conn.surplus, needsToken && !d.claim(conn, who):
+		w.Header().Set("Connection", "close")
+		writeFailure(w, connections.TooMany())
+	case conn.refusal != nil:
+		w.Header().Set("Connection", "close")
+		writeFailure(w, conn.refusal)
+	case inside:
+		d.forward(w, r, conn, who, conn.origin)
+	case r.Method != http.MethodConnect && r.URL.Scheme != "http":
+		http.Error(w, "This is gw's proxy. Use it through the variables that `gw runs create --env` prints, with CONNECT for https.", http.StatusBadRequest)
+	case needsToken && r.Header.Get("Proxy-Authorization") == "":
+		// A challenge and not a refusal: some clients send their credentials only when asked.
+		w.Header().Set("Proxy-Authenticate", `Basic realm="gw"`)
+		http.Error(w, "unauthenticated: give the run's token as the proxy's password", http.StatusProxyAuthRequired)
+	case r.Method == http.MethodConnect:
+		d.connect(w, conn, who, httpadapter.Origin("https", r.Host))
+	default:
+		if origin := httpadapter.Origin("http", r.Host); d.intercepts(who, origin) {
+			d.forward(w, r, conn, who, origin)
+		} else {
+			d.forwardThroughTunnel(w, r, conn, who, origin)
+		}
+	}
+}
+
+// claim counts a connection against the caller's run, and reports whether that has room for it.
+func (d *Door) claim(conn *proxyConn, who action.Identity) bool {
+	view := d.Path.Look(who)
+	return view.RunID == "" || conn.MoveTo(view.RunID)
+}
+
+func proxyToken(r *http.Request) string {
+	scheme, token, _ := strings.Cut(r.Header.Get("Proxy-Authorization"), " ")
+	if strings.EqualFold(scheme, "Basic") {
+		decoded, _ := base64.StdEncoding.DecodeString(token)
+		user, password, _ := strings.Cut(string(decoded), ":")
+		return cmp.Or(password, user)
+	}
+	return token
+}
+
+// withProcess adds the caller's PID to an attempt after its run's end, where a reviewer will ask for it.
+// TCP names no process, so that takes a search.
+func (d *Door) withProcess(conn *proxyConn, who action.Identity) action.Identity {
+	if conn.peer != (peer.Socket{}) && d.Path.Look(who).Ended && d.searches.Allow() {
+		who.Caller = proto.CloneOf(who.Caller)
+		who.Caller.Pid = conn.peer.PID()
+	}
+	return who
+}
+
+// forward makes a request an action of the service that its URL names.
+func (d *Door) forward(w http.ResponseWriter, r *http.Request, conn *proxyConn, who action.Identity, origin string) {
+	scheme := "http"
+	if r.TLS != nil {
+		scheme = "https"
+	}
+	target := r.RequestURI
+	if !strings.HasPrefix(target, "/") {
+		target = r.URL.RequestURI()
+	}
+	request := &gwv1.HttpRequest{Method: r.Method, Headers: headerList(r.Header)}
+	reply := &proxyReply{w: w, r: r}
+	call := &action.Call{
+		Identity: d.withProcess(conn, who), Operation: httpadapter.Operation{Request: request}, RequestID: r.Header.Get(requestIDHeader),
+		Traceparent: r.Header.Get("Traceparent"), Open: reply.open, Interrupt: reply.interrupt,
+	}
+	request.Service, request.Path = d.Routes().Choose(func() action.View { return d.Path.Look(who) }, scheme, origin, target)
+	host, _, _ := net.SplitHostPort(origin)
+	switch {
+	case request.GetService() == "":
+		request.Path = scheme + "://" + origin + target
+		call.Objection = gwv1.Errorf(gwv1.Reason_REASON_POLICY_DENIED, "no service's url covers this request to %s://%s; add one with `gw services add`", scheme, origin)
+	case httpadapter.Origin(scheme, r.Host) != origin, r.TLS != nil && r.TLS.ServerName != "" && !strings.EqualFold(r.TLS.ServerName, host):
+		call.Objection = action.Invalid("the Host header or the TLS name disagrees with %s, which the connection was opened to; open another for another host", origin)
+	case httpguts.HeaderValuesContainsToken(r.Header["Upgrade"], "websocket"):
+		call.Objection = errWebSocket
+	}
+	reply.finish(d.Path.Execute(r.Context(), call))
+}
+
+var errWebSocket = action.Invalid("a WebSocket's frames would escape redaction; use plain requests or server-sent events")
+
+func headerList(header http.Header) []*gwv1.Header {
+	list := make([]*gwv1.Header, 0, len(header))
+	for name, values := range header {
+		for _, value := range values {
+			if name != requestIDHeader {
+				list = append(list, &gwv1.Header{Name: name, Value: value})
+			}
+		}
+	}
+	return list
+}

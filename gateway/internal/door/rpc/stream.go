@@ -1,0 +1,145 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"gw/channels"
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/chunks"
+	"gw/gateway/internal/protocol"
+	"gw/gateway/internal/wire"
+	gwv1 "gw/proto/gw/v1"
+)
+
+// flushTime is how long a failed stream waits for its caller to take the output that came before the error.
+const flushTime = 20 * time.Millisecond
+
+func (d *door) ExecuteStream(stream gwv1.GatewayService_ExecuteStreamServer) error {
+	first, err := stream.Recv()
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	out := newSender(stream)
+	call, operation := d.newCall(stream.Context(), first.GetStart())
+	if first.GetStart() == nil {
+		call.Objection = action.Invalid("a stream's first message must be its start")
+	}
+	call.Open = func(ctx context.Context) channels.Streams {
+		streams := out.streams(ctx)
+		streams.Input, streams.InputSize = streamedInput(ctx, stream, first, operation)
+		return streams
+	}
+	outcome, failure := d.Path.Execute(stream.Context(), call)
+	close(out.queue)
+	if failure != nil {
+		select {
+		case <-out.done:
+		case <-time.After(flushTime):
+		}
+		return failure
+	}
+	<-out.done
+	return stream.Send(&gwv1.ExecuteStreamResponse{Part: &gwv1.ExecuteStreamResponse_End{End: respond(operation, outcome, protocol.Output{})}})
+}
+
+// streamedInput is the input that follows a stream's start, or nil if none does.
+func streamedInput(ctx context.Context, stream gwv1.GatewayService_ExecuteStreamServer, first *gwv1.ExecuteStreamRequest, operation protocol.Request) (io.Reader, int64) {
+	follows, size := operation.Follows(first.InputSize != nil), int64(-1)
+	if first.InputSize != nil {
+		size = max(first.GetInputSize(), -1)
+	}
+	if follows == protocol.Nothing {
+		return nil, 0
+	}
+	// Two in turn: one is being read while the other is received.
+	part, other := new(wire.Part), new(wire.Part)
+	input := chunks.Read(ctx, func() ([]byte, error) {
+		part, other = other, part
+		if err := stream.RecvMsg(part); err != nil {
+			return nil, err
+		}
+		if part.Field == wire.InputField {
+			return part.Data, nil
+		}
+		var message gwv1.ExecuteStreamRequest
+		err := proto.Unmarshal(part.Whole, &message)
+		if message.GetStart() != nil {
+			return nil, action.Invalid("a stream has one start; open another stream for another action")
+		}
+		return message.GetInput(), err
+	})
+	// A body that is wholly inside the start is sent with its length, and can be retried.
+	if follows == protocol.Body && size <= int64(len(operation.Input())) && errors.Is(input.Wait(nil), io.EOF) {
+		return nil, 0
+	}
+	return input, size
+}
+
+// sender sends from a goroutine of its own: Send ignores contexts, and a caller that does not read
+// must not keep its action from being cut off.
+type sender struct {
+	queue chan outgoing
+	done  chan struct{}
+}
+
+// outgoing is a head, or else a chunk.
+type outgoing struct {
+	head  *gwv1.HttpResponse
+	chunk wire.Chunk
+}
+
+func newSender(stream gwv1.GatewayService_ExecuteStreamServer) *sender {
+	s := &sender{queue: make(chan outgoing), done: make(chan struct{})}
+	go func() {
+		defer close(s.done)
+		// A failed send ends the stream's context, and so the action.
+		for next := range s.queue {
+			if next.head != nil {
+				_ = stream.Send(&gwv1.ExecuteStreamResponse{Part: &gwv1.ExecuteStreamResponse_Head{Head: next.head}})
+			} else {
+				_ = stream.SendMsg(next.chunk)
+			}
+		}
+	}()
+	return s
+}
+
+func (s *sender) send(ctx context.Context, next outgoing) error {
+	select {
+	case s.queue <- next:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (s *sender) streams(ctx context.Context) channels.Streams {
+	return channels.Streams{
+		Head:   func(head *gwv1.HttpResponse) error { return s.send(ctx, outgoing{head: head}) },
+		Output: chunkWriter{ctx, s, wire.OutputField},
+		Stderr: chunkWriter{ctx, s, wire.StderrField},
+	}
+}
+
+type chunkWriter struct {
+	ctx    context.Context
+	sender *sender
+	field  protowire.Number
+}
+
+func (w chunkWriter) Write(p []byte) (written int, err error) {
+	for piece := range slices.Chunk(p, wire.ChunkSize) {
+		if err := w.sender.send(w.ctx, outgoing{chunk: wire.NewChunk(w.field, piece)}); err != nil {
+			return written, err
+		}
+		written += len(piece)
+	}
+	return written, nil
+}

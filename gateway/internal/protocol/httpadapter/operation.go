@@ -1,0 +1,100 @@
+// Package httpadapter puts HTTP requests on the path: how rules read them, and how they are described.
+package httpadapter
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"gw/channels"
+	"gw/channels/httpchannel"
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/protocol"
+	"gw/gateway/policy"
+	gwv1 "gw/proto/gw/v1"
+)
+
+// Operation is a request to an HTTP service.
+type Operation struct{ Request *gwv1.HttpRequest }
+
+// Channel implements action.Operation.
+func (Operation) Channel() gwv1.Channel { return gwv1.Channel_CHANNEL_HTTP }
+
+// Service implements action.Operation.
+func (o Operation) Service() string { return o.Request.GetService() }
+
+// Target leaves out the query, which may hold a credential.
+func (o Operation) Target() string {
+	path, _, _ := strings.Cut(o.Request.GetPath(), "?")
+	return o.Request.GetMethod() + " " + path
+}
+
+// Plan reads as much of the body as the rules need: a GraphQL document, or a push's refs.
+func (o Operation) Plan(rules *policy.Policy, upstream action.Upstream, streams *channels.Streams) (action.Planned, error) {
+	request, err := policy.HTTP(o.Service(), o.Request.GetMethod(), o.Request.GetPath())
+	if err != nil {
+		return nil, err
+	}
+	prepared, err := upstream.(*Service).Prepare(request.Method, request.Target, o.Request.GetHeaders())
+	if err != nil {
+		return nil, err
+	}
+	input, err := rules.Inspect(request, prepared.Header, streams.Input)
+	if streams.Rewind != nil {
+		streams.Rewind()
+	} else {
+		streams.Input = input
+	}
+	return &planned{request, prepared}, err
+}
+
+// Input implements protocol.Request.
+func (o Operation) Input() []byte { return o.Request.GetBody() }
+
+// Follows implements protocol.Request.
+func (o Operation) Follows(sized bool) protocol.Follows {
+	bodyless := []string{http.MethodGet, http.MethodHead, http.MethodOptions}
+	if !sized && slices.Contains(bodyless, strings.ToUpper(o.Request.GetMethod())) {
+		return protocol.Nothing
+	}
+	return protocol.Body
+}
+
+// Respond implements protocol.Request.
+func (Operation) Respond(response *gwv1.ExecuteResponse, result channels.Result, output protocol.Output) {
+	reply := &gwv1.HttpResponse{Status: *result.Status, Headers: output.Headers, Body: output.Body, Trailers: result.Trailers}
+	response.Result = &gwv1.ExecuteResponse_Http{Http: reply}
+}
+
+type planned struct {
+	request *policy.Request
+	// prepared is what will be sent, without the credential.
+	prepared *httpchannel.Request
+}
+
+func (p *planned) Decide(rules *policy.Policy) policy.Decision { return rules.Decide(p.request) }
+
+func (p *planned) Describe() action.Description {
+	return action.Description{Target: p.request.Logged(), Details: p.request.Details(), Pushed: p.request.Pushed}
+}
+
+func (p *planned) Question() action.Question {
+	question := action.Question{Target: p.request.Method + " " + p.request.Target}
+	for _, name := range slices.Sorted(maps.Keys(p.prepared.Header)) {
+		for _, value := range p.prepared.Header[name] {
+			question.Headers = append(question.Headers, &gwv1.Header{Name: name, Value: value})
+		}
+	}
+	if len(p.request.Pushed) > 0 {
+		question.Input = action.NoInput
+	}
+	return question
+}
+
+func (p *planned) Do(ctx context.Context, grant action.Grant) (channels.Result, error) {
+	sent := *p.prepared
+	sent.Repeatable = grant.Decision.Verdict == policy.Allow && p.request.OnlyReads()
+	return grant.Link.(*httpchannel.Service).Do(ctx, &sent, grant.Streams, grant.Control)
+}

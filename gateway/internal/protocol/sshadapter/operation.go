@@ -1,0 +1,71 @@
+// Package sshadapter puts SSH commands on the path: how rules read them, and how they are described.
+package sshadapter
+
+import (
+	"context"
+
+	"gw/channels"
+	"gw/channels/printable"
+	"gw/channels/sshchannel"
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/protocol"
+	"gw/gateway/policy"
+	gwv1 "gw/proto/gw/v1"
+)
+
+// Operation is a command for an SSH service.
+type Operation struct{ Command *gwv1.SshCommand }
+
+// Channel implements action.Operation.
+func (Operation) Channel() gwv1.Channel { return gwv1.Channel_CHANNEL_SSH }
+
+// Service implements action.Operation.
+func (o Operation) Service() string { return o.Command.GetService() }
+
+// Target implements action.Operation.
+func (o Operation) Target() string { return o.Command.GetCommand() }
+
+// Plan implements action.Operation.
+func (o Operation) Plan(*policy.Policy, action.Upstream, *channels.Streams) (action.Planned, error) {
+	request, err := policy.SSH(o.Service(), o.Command.GetCommand())
+	return planned{request}, err
+}
+
+// Input implements protocol.Request.
+func (o Operation) Input() []byte { return o.Command.GetStdin() }
+
+// Follows implements protocol.Request.
+func (Operation) Follows(bool) protocol.Follows { return protocol.Dialogue }
+
+// Respond implements protocol.Request.
+func (Operation) Respond(response *gwv1.ExecuteResponse, result channels.Result, output protocol.Output) {
+	response.Result = &gwv1.ExecuteResponse_Ssh{Ssh: &gwv1.SshResult{
+		ExitCode: result.Status, Signal: printable.UTF8([]byte(result.Signal)), Stdout: output.Body, Stderr: output.Stderr,
+	}}
+}
+
+// planned is a command, or as a step the refs of its push.
+type planned struct{ request *policy.Request }
+
+func (p planned) Decide(rules *policy.Policy) policy.Decision { return rules.Decide(p.request) }
+
+func (p planned) Describe() action.Description {
+	return action.Description{Target: p.request.Target, Details: p.request.Details(), Pushed: p.request.Pushed, NeedsStop: true}
+}
+
+func (p planned) Question() action.Question {
+	return action.Question{Target: p.request.Target, Input: action.InputSoFar}
+}
+
+func (p planned) Do(ctx context.Context, grant action.Grant) (channels.Result, error) {
+	streams := grant.Streams
+	if p.request.IsSSHPush() && streams.Input != nil {
+		// git names a push's refs only after the server has listed its own.
+		streams.Input = policy.GuardPush(streams.Input, func(updates []*gwv1.RefUpdate) error {
+			refs := *p.request
+			refs.Pushed = updates
+			return grant.Control.Authorize(planned{&refs})
+		})
+	}
+	return grant.Link.(*sshchannel.Service).Do(ctx, grant.Decision.Command, streams, grant.Control)
+}

@@ -1,0 +1,97 @@
+// Package tunneladapter puts TCP connections that carry no credential on the path.
+package tunneladapter
+
+import (
+	"context"
+	"errors"
+	"net/url"
+
+	"gw/channels"
+	"gw/channels/tunnel"
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/protocol"
+	"gw/gateway/policy"
+	gwv1 "gw/proto/gw/v1"
+)
+
+// Protocol is tunnels. They have no services, and the gRPC API has none.
+type Protocol struct{}
+
+// Channel implements protocol.Protocol.
+func (Protocol) Channel() gwv1.Channel { return gwv1.Channel_CHANNEL_TUNNEL }
+
+// Request implements protocol.Protocol.
+func (Protocol) Request(*gwv1.Action) protocol.Request { return nil }
+
+// Exit is the one upstream of all tunnels.
+type Exit struct {
+	// Via, if set, is the proxy through which they leave.
+	Via *url.URL
+}
+
+// Channel implements action.Upstream.
+func (Exit) Channel() gwv1.Channel { return gwv1.Channel_CHANNEL_TUNNEL }
+
+// SecretNames implements action.Upstream.
+func (Exit) SecretNames() []string { return nil }
+
+// Connect implements action.Upstream.
+func (e Exit) Connect(action.Credentials) (action.Link, error) { return e, nil }
+
+// Close implements action.Link.
+func (Exit) Close() {}
+
+// Operation is a connection to a host and port.
+type Operation struct {
+	Address string
+	// Hint is added to the reason for a denial.
+	Hint string
+}
+
+// Channel implements action.Operation.
+func (Operation) Channel() gwv1.Channel { return gwv1.Channel_CHANNEL_TUNNEL }
+
+// Service implements action.Operation.
+func (Operation) Service() string { return "" }
+
+// Target implements action.Operation.
+func (o Operation) Target() string { return o.Address }
+
+// Plan implements action.Operation.
+func (o Operation) Plan(*policy.Policy, action.Upstream, *channels.Streams) (action.Planned, error) {
+	request, err := policy.Tunnel(o.Address)
+	return planned{request, o.Hint}, err
+}
+
+// Allowed reports whether a run's rules allow a tunnel to the address.
+func Allowed(view action.View, address string) bool {
+	request, err := policy.Tunnel(address)
+	return err == nil && view.Rules.Decide(request).Verdict == policy.Allow
+}
+
+type planned struct {
+	request *policy.Request
+	hint    string
+}
+
+func (p planned) Decide(rules *policy.Policy) policy.Decision {
+	decision := rules.Decide(p.request)
+	if decision.Verdict == policy.Deny {
+		decision.Why += p.hint
+	}
+	return decision
+}
+
+func (p planned) Describe() action.Description { return action.Description{Target: p.request.Target} }
+
+func (p planned) Question() action.Question {
+	return action.Question{Target: p.request.Target, Input: action.NoInput}
+}
+
+func (p planned) Do(ctx context.Context, grant action.Grant) (channels.Result, error) {
+	result, err := tunnel.Do(ctx, p.request.Target, grant.Decision.Guarded, grant.Link.(Exit).Via, grant.Streams, grant.Control)
+	if errors.Is(err, tunnel.ErrGuarded) {
+		err = action.AsError(err, gwv1.Reason_REASON_POLICY_DENIED)
+	}
+	return result, err
+}

@@ -1,0 +1,71 @@
+package gateway
+
+import (
+	"fmt"
+	"os"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"gw/gateway/config"
+	gwv1 "gw/proto/gw/v1"
+)
+
+// Status is the gateway at a glance.
+func (g *Gateway) Status() *gwv1.GetStatusResponse {
+	runs := g.runs.Summary()
+	_, records := g.log.Checkpoint()
+	status := &gwv1.GetStatusResponse{
+		Version: g.options.Version, Pid: uint32(os.Getpid()), StartedAt: timestamppb.New(g.startedAt),
+		Home: string(g.options.Home), Socket: g.ActionSocket(), Proxy: g.proxyAddress,
+		LockedDown: runs.LockedDown, ActiveRuns: uint32(runs.Active), InFlight: uint32(runs.InFlight),
+		Approvals: uint32(len(g.path.Questions())), Records: records, LogBytes: uint64(g.log.Size()),
+		Problems: g.problems(), PublicKey: g.log.Key().String(),
+	}
+	for _, service := range g.Config().Services() {
+		status.Services = append(status.Services, service.Info)
+	}
+	if g.fleet != nil {
+		status.Nodes = g.fleet.Nodes()
+	}
+	return status
+}
+
+// problems says what keeps the gateway from doing its job, each with its fix.
+func (g *Gateway) problems() (problems []string) {
+	settings := g.Config()
+	if err := g.log.Err(); err != nil {
+		problems = append(problems, fmt.Sprintf("the log cannot be written (%v), so every action is refused; free some space beside %s", err, g.options.Home))
+	}
+	if g.fleet != nil {
+		if err := g.fleet.Err(); err != nil {
+			problems = append(problems, err.Error())
+		}
+	}
+	if g.runs.Summary().LockedDown {
+		problems = append(problems, "the gateway is locked down; `gw unlock` lets runs be created again")
+	}
+	if current, err := config.Load(g.options.Home.Config()); err != nil {
+		problems = append(problems, "gw.toml has faults, so the daemon would not start again; `gw check` shows them")
+	} else if current.Digest != settings.Digest {
+		problems = append(problems, "gw.toml has changed since it was read; `gw reload` applies it")
+	}
+	if _, err := os.Stat(g.ActionSocket()); err != nil {
+		problems = append(problems, fmt.Sprintf("the action socket %s is gone; restart `gw serve`", g.ActionSocket()))
+	}
+	services := settings.Services()
+	if len(services) == 0 {
+		problems = append(problems, "no service is configured; `gw services add` adds one")
+	}
+	have := map[string]bool{}
+	for _, secret := range g.secrets.List() {
+		have[secret.GetName()] = true
+	}
+	for _, service := range services {
+		for _, secret := range service.Secrets {
+			if !have[secret] {
+				problems = append(problems, fmt.Sprintf("service %s lacks its secret; run `gw secrets set %s`", service.Name, secret))
+			}
+		}
+	}
+	return problems
+}
