@@ -210,16 +210,18 @@ func TestASourcedSecretRotatesAndFails(t *testing.T) {
 	}
 }
 
-func TestACommandThatQuotingMakesTooLongIsRefused(t *testing.T) {
-	t.Parallel()
-	f := newFixtureWith(t, gwtest.Options{Config: `[profile.default]
-allow = ["box echo *"]
-[ssh.box]
+const unreachableHost = `[ssh.box]
 address = "127.0.0.1:1"
 user = "nobody"
 secret = "key"
 host_key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl"
-`}, nil)
+`
+
+func TestACommandThatQuotingMakesTooLongIsRefused(t *testing.T) {
+	t.Parallel()
+	f := newFixtureWith(t, gwtest.Options{Config: `[profile.default]
+allow = ["box echo *"]
+` + unreachableHost}, nil)
 	for size, want := range map[int]string{40_000: "quoted afresh", 70_000: "65536", 200_000: "65536"} {
 		command := &gwv1.SshCommand{Service: "box", Command: "echo '" + strings.Repeat("!", size) + "'"}
 		_, err := f.run.Execute(t.Context(), &gwv1.ExecuteRequest{Action: &gwv1.Action{Kind: &gwv1.Action_Ssh{Ssh: command}}})

@@ -69,14 +69,14 @@ func TestAStreamCarriesLargeBodiesWholeBothWays(t *testing.T) {
 }
 
 func TestMalformedAndOversizedActionsAreRefusedByName(t *testing.T) {
-	f := newFixture(t, nil)
+	f := newFixtureWith(t, gwtest.Options{Config: openProfile + unreachableHost}, nil)
 	withHeader := func(name, value string) *gwv1.ExecuteRequest {
 		request := get("/")
 		request.Headers = []*gwv1.Header{{Name: name, Value: value}}
 		return execute(request)
 	}
-	ssh := func(command string) *gwv1.ExecuteRequest {
-		return &gwv1.ExecuteRequest{Action: &gwv1.Action{Kind: &gwv1.Action_Ssh{Ssh: &gwv1.SshCommand{Service: "api", Command: command}}}}
+	ssh := func(service, command string) *gwv1.ExecuteRequest {
+		return &gwv1.ExecuteRequest{Action: &gwv1.Action{Kind: &gwv1.Action_Ssh{Ssh: &gwv1.SshCommand{Service: service, Command: command}}}}
 	}
 	for mention, request := range map[string]*gwv1.ExecuteRequest{
 		"no action":      {},
@@ -84,8 +84,8 @@ func TestMalformedAndOversizedActionsAreRefusedByName(t *testing.T) {
 		"path":           execute(get("/" + strings.Repeat("a", 1<<20))),
 		"header":         withHeader("X-Big", strings.Repeat("a", 1<<20)),
 		"X-Split":        withHeader("X-Split", "a\r\nHost: elsewhere"),
-		"command":        ssh(strings.Repeat("a", 1<<20)),
-		"no ssh service": ssh("true"),
+		"command":        ssh("box", strings.Repeat("a", 1<<20)),
+		"no ssh service": ssh("api", "true"),
 		"request_id":     {RequestId: strings.Repeat("a", 1000), Action: execute(get("/")).GetAction()},
 	} {
 		_, err := f.run.Execute(t.Context(), request)

@@ -34,7 +34,7 @@ func (g *Gateway) routes() httpadapter.Routes { return g.inForce.Load().routes }
 
 func pathSettings(from *config.Config) action.Settings {
 	settings := action.Settings{
-		Profiles: map[string]action.Profile{}, ApprovalTimeout: from.ApprovalTimeout,
+		Profiles: map[string]action.Profile{}, ApprovalTimeout: from.ApprovalTimeout, RuleCredentials: from.RuleCredentials(),
 		Upstreams: map[action.Address]action.Upstream{{Channel: gwv1.Channel_CHANNEL_TUNNEL}: tunneladapter.Exit{Via: from.TunnelProxy}},
 	}
 	for name, profile := range from.Profiles {

@@ -71,12 +71,12 @@ func lazyRegexp(pattern string) func() *regexp.Regexp {
 
 // conceal takes whatever looks like a credential out of a message.
 func conceal(message string) string {
-	return wordPattern().ReplaceAllStringFunc(hideLogins(message), func(word string) string {
+	return hideCredentials(wordPattern().ReplaceAllStringFunc(hideLogins(message), func(word string) string {
 		if secrets.LooksLikeValue(word) {
 			return "[hidden]"
 		}
 		return word
-	})
+	}))
 }
 
 func hideLogins(text string) string { return loginPattern().ReplaceAllString(text, "$1[hidden]@") }

@@ -158,19 +158,20 @@ type Service struct {
 	Name    string
 	Channel gwv1.Channel
 	// Target is the URL, or ssh://user@address.
-	Target  string
-	Secrets []string
-	Info    *gwv1.ServiceInfo
+	Target      string
+	Secrets     []string
+	Info        *gwv1.ServiceInfo
+	CheckSecret func(name string, value []byte) error
 }
 
 // Services lists the services by name.
 func (c *Config) Services() []Service {
 	var all []Service
 	for name, http := range c.HTTP {
-		all = append(all, Service{name, gwv1.Channel_CHANNEL_HTTP, http.URL, http.SecretNames(), &gwv1.ServiceInfo{Name: name, Channel: "http", Address: http.URL}})
+		all = append(all, Service{name, gwv1.Channel_CHANNEL_HTTP, http.URL, http.SecretNames(), &gwv1.ServiceInfo{Name: name, Channel: "http", Address: http.URL}, http.CheckSecret})
 	}
 	for name, ssh := range c.SSH {
-		all = append(all, Service{name, gwv1.Channel_CHANNEL_SSH, "ssh://" + ssh.User + "@" + ssh.Address, ssh.SecretNames(), &gwv1.ServiceInfo{Name: name, Channel: "ssh", Address: ssh.Address, User: ssh.User}})
+		all = append(all, Service{name, gwv1.Channel_CHANNEL_SSH, "ssh://" + ssh.User + "@" + ssh.Address, ssh.SecretNames(), &gwv1.ServiceInfo{Name: name, Channel: "ssh", Address: ssh.Address, User: ssh.User}, ssh.CheckSecret})
 	}
 	slices.SortFunc(all, func(a, b Service) int { return strings.Compare(a.Name, b.Name) })
 	return all

@@ -88,7 +88,7 @@ func (a *action) question(r *ruling) (*gwv1.Approval, error) {
 	}
 	now := p.now()
 	shown := &gwv1.Approval{
-		ActionId: a.id.String(), RunId: a.run.ID(), Service: r.service.name, Rule: p.CleanUTF8(r.decision.Rule),
+		ActionId: a.id.String(), RunId: a.run.ID(), Service: r.service.name, Rule: p.ruleText(r),
 		Target: p.CleanUTF8(cmp.Or(r.decision.Command, question.Target)), Input: p.redactor.Bytes(input), MoreInput: more,
 		AskedAt: gwv1.Timestamp(now), ExpiresAt: gwv1.Timestamp(now + int64(r.settings.ApprovalTimeout)),
 	}

@@ -41,10 +41,14 @@ func (a *action) describe(attempt *gwv1.Attempt, r *ruling, maxTarget int) {
 		return
 	}
 	details := r.description.Details
-	attempt.Target, attempt.Rule, attempt.Details = p.Recordable(r.description.Target, maxTarget), p.CleanUTF8(r.decision.Rule), nil
+	attempt.Target, attempt.Rule, attempt.Details = p.Recordable(r.description.Target, maxTarget), p.ruleText(r), nil
 	for _, detail := range details[:min(len(details), maxLoggedDetails)] {
 		attempt.Details = append(attempt.Details, p.Recordable(detail, MaxLoggedName))
 	}
+}
+
+func (p *Path) ruleText(r *ruling) string {
+	return p.CleanUTF8(r.settings.RuleCredentials.Replace(r.decision.Rule))
 }
 
 // latest is the last ruling on the action or a step of it, or nil.

@@ -157,7 +157,7 @@ func (p *Path) HoldsSecret(text string) bool { return p.Clean(text) != text }
 // Recordable is a caller's text as the log keeps it. It redacts before it shortens, or the cut could
 // leave half a secret.
 func (p *Path) Recordable(text string, limit int) []byte {
-	text = p.Clean(text)
+	text = p.Clean(p.settings.Load().RuleCredentials.Replace(text))
 	if len(text) > limit {
 		return fmt.Appendf(nil, "%s[%d more bytes]", text[:limit], len(text)-limit)
 	}

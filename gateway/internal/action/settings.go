@@ -22,6 +22,8 @@ type Settings struct {
 	// Upstreams has each service by name, and under the empty name the protocols that have no services.
 	Upstreams       map[Address]Upstream
 	ApprovalTimeout time.Duration
+	// RuleCredentials hides the credentials that were typed inside rules.
+	RuleCredentials *strings.Replacer
 }
 
 // Address says which upstream an operation is for.

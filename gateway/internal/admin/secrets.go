@@ -3,12 +3,15 @@ package admin
 import (
 	"context"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	gwv1 "gw/proto/gw/v1"
 )
 
 func (o *operations) SetSecret(_ context.Context, request *gwv1.SetSecretRequest) (*gwv1.SetSecretResponse, error) {
 	name := request.GetName()
-	info, err := o.secrets.Set(name, request.GetValue(), o.path.SecretRecorder(name, gwv1.SecretChange_SECRET_CHANGE_SET, o.by))
+	info, err := o.secrets.Set(name, request.GetValue(), o.path.SecretRecorder(name, gwv1.SecretChange_SECRET_CHANGE_SET, o.by), o.checkSecret)
 	if err != nil {
 		return nil, err
 	}
@@ -33,4 +36,14 @@ func (o *operations) RemoveSecret(_ context.Context, request *gwv1.RemoveSecretR
 	}
 	o.path.Disconnect(name)
 	return &gwv1.RemoveSecretResponse{}, nil
+}
+
+// checkSecret has each service that uses the secret say whether it could.
+func (a *Admin) checkSecret(name string, value []byte) error {
+	for _, service := range a.daemon.Config().Services() {
+		if err := service.CheckSecret(name, value); err != nil {
+			return status.Errorf(codes.InvalidArgument, "service %s: %v", service.Name, err)
+		}
+	}
+	return nil
 }

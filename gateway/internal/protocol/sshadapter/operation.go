@@ -3,6 +3,7 @@ package sshadapter
 
 import (
 	"context"
+	"fmt"
 
 	"gw/channels"
 	"gw/channels/printable"
@@ -26,9 +27,15 @@ func (o Operation) Service() string { return o.Command.GetService() }
 func (o Operation) Target() string { return o.Command.GetCommand() }
 
 // Plan implements action.Operation.
-func (o Operation) Plan(*policy.Policy, action.Upstream, *channels.Streams) (action.Planned, error) {
+func (o Operation) Plan(rules *policy.Policy, _ action.Upstream, _ *channels.Streams) (action.Planned, error) {
 	request, err := policy.SSH(o.Service(), o.Command.GetCommand())
-	return planned{request}, err
+	if err != nil {
+		return nil, err
+	}
+	if size := len(rules.Decide(request).Command); size > sshchannel.MaxCommand {
+		return nil, fmt.Errorf("quoted afresh, the command has %d bytes, more than a shell takes; send the data on stdin", size)
+	}
+	return planned{request}, nil
 }
 
 // Input implements protocol.Request.
