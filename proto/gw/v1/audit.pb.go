@@ -194,7 +194,11 @@ type LoggedAction struct {
 	// Its ActionEnded, if it has one.
 	End *Record `protobuf:"bytes,2,opt,name=end,proto3" json:"end,omitempty"`
 	// In a list, for an attempt made after its run ended: when the run ended.
-	RunEndedAt    int64 `protobuf:"fixed64,3,opt,name=run_ended_at,json=runEndedAt,proto3" json:"run_ended_at,omitempty"`
+	RunEndedAt int64 `protobuf:"fixed64,3,opt,name=run_ended_at,json=runEndedAt,proto3" json:"run_ended_at,omitempty"`
+	// Its first ActionStep records, in order: up to 1,000, or about 1 MiB.
+	Steps []*Record `protobuf:"bytes,4,rep,name=steps,proto3" json:"steps,omitempty"`
+	// True if the log holds more steps of it.
+	MoreSteps     bool `protobuf:"varint,5,opt,name=more_steps,json=moreSteps,proto3" json:"more_steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -248,6 +252,20 @@ func (x *LoggedAction) GetRunEndedAt() int64 {
 		return x.RunEndedAt
 	}
 	return 0
+}
+
+func (x *LoggedAction) GetSteps() []*Record {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
+func (x *LoggedAction) GetMoreSteps() bool {
+	if x != nil {
+		return x.MoreSteps
+	}
+	return false
 }
 
 // GetCheckpointRequest has no options.
@@ -674,7 +692,9 @@ type RunningAction struct {
 	// Its run.
 	RunId string `protobuf:"bytes,3,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	// The caller's key for it.
-	RequestId     []byte `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId []byte `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The records of this file that hold its first 1,001 steps.
+	Steps         []uint64 `protobuf:"varint,5,rep,packed,name=steps,proto3" json:"steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -737,6 +757,13 @@ func (x *RunningAction) GetRequestId() []byte {
 	return nil
 }
 
+func (x *RunningAction) GetSteps() []uint64 {
+	if x != nil {
+		return x.Steps
+	}
+	return nil
+}
+
 var File_gw_v1_audit_proto protoreflect.FileDescriptor
 
 const file_gw_v1_audit_proto_rawDesc = "" +
@@ -756,12 +783,15 @@ const file_gw_v1_audit_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"D\n" +
 	"\x13ListActionsResponse\x12-\n" +
-	"\aactions\x18\x01 \x03(\v2\x13.gw.v1.LoggedActionR\aactions\"v\n" +
+	"\aactions\x18\x01 \x03(\v2\x13.gw.v1.LoggedActionR\aactions\"\xba\x01\n" +
 	"\fLoggedAction\x12#\n" +
 	"\x05first\x18\x01 \x01(\v2\r.gw.v1.RecordR\x05first\x12\x1f\n" +
 	"\x03end\x18\x02 \x01(\v2\r.gw.v1.RecordR\x03end\x12 \n" +
 	"\frun_ended_at\x18\x03 \x01(\x10R\n" +
-	"runEndedAt\"\x16\n" +
+	"runEndedAt\x12#\n" +
+	"\x05steps\x18\x04 \x03(\v2\r.gw.v1.RecordR\x05steps\x12\x1d\n" +
+	"\n" +
+	"more_steps\x18\x05 \x01(\bR\tmoreSteps\"\x16\n" +
 	"\x14GetCheckpointRequest\"7\n" +
 	"\x15GetCheckpointResponse\x12\x1e\n" +
 	"\n" +
@@ -784,13 +814,14 @@ const file_gw_v1_audit_proto_rawDesc = "" +
 	"\x06Resume\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12.\n" +
 	"\arunning\x18\x02 \x03(\v2\x14.gw.v1.RunningActionR\arunning\x122\n" +
-	"\blockdown\x18\x03 \x01(\v2\x16.gw.v1.LockdownChangedR\blockdown\"t\n" +
+	"\blockdown\x18\x03 \x01(\v2\x16.gw.v1.LockdownChangedR\blockdown\"\x8a\x01\n" +
 	"\rRunningAction\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x04R\x03seq\x12\x1b\n" +
 	"\taction_id\x18\x02 \x01(\fR\bactionId\x12\x15\n" +
 	"\x06run_id\x18\x03 \x01(\tR\x05runId\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\fR\trequestIdB\x15Z\x13gw/proto/gw/v1;gwv1b\x06proto3"
+	"request_id\x18\x04 \x01(\fR\trequestId\x12\x14\n" +
+	"\x05steps\x18\x05 \x03(\x04R\x05stepsB\x15Z\x13gw/proto/gw/v1;gwv1b\x06proto3"
 
 var (
 	file_gw_v1_audit_proto_rawDescOnce sync.Once
@@ -832,13 +863,14 @@ var file_gw_v1_audit_proto_depIdxs = []int32{
 	2,  // 4: gw.v1.ListActionsResponse.actions:type_name -> gw.v1.LoggedAction
 	15, // 5: gw.v1.LoggedAction.first:type_name -> gw.v1.Record
 	15, // 6: gw.v1.LoggedAction.end:type_name -> gw.v1.Record
-	11, // 7: gw.v1.Resume.running:type_name -> gw.v1.RunningAction
-	16, // 8: gw.v1.Resume.lockdown:type_name -> gw.v1.LockdownChanged
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	15, // 7: gw.v1.LoggedAction.steps:type_name -> gw.v1.Record
+	11, // 8: gw.v1.Resume.running:type_name -> gw.v1.RunningAction
+	16, // 9: gw.v1.Resume.lockdown:type_name -> gw.v1.LockdownChanged
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_gw_v1_audit_proto_init() }

@@ -517,6 +517,8 @@ const (
 	EndCause_END_CAUSE_LOCKDOWN EndCause = 4
 	// It was active in a backup that was restored.
 	EndCause_END_CAUSE_RESTORE EndCause = 5
+	// The run that started it ended.
+	EndCause_END_CAUSE_PARENT EndCause = 6
 )
 
 // Enum value maps for EndCause.
@@ -528,6 +530,7 @@ var (
 		3: "END_CAUSE_FINISH",
 		4: "END_CAUSE_LOCKDOWN",
 		5: "END_CAUSE_RESTORE",
+		6: "END_CAUSE_PARENT",
 	}
 	EndCause_value = map[string]int32{
 		"END_CAUSE_UNSPECIFIED": 0,
@@ -536,6 +539,7 @@ var (
 		"END_CAUSE_FINISH":      3,
 		"END_CAUSE_LOCKDOWN":    4,
 		"END_CAUSE_RESTORE":     5,
+		"END_CAUSE_PARENT":      6,
 	}
 )
 
@@ -619,6 +623,59 @@ func (Supervision) EnumDescriptor() ([]byte, []int) {
 	return file_gw_v1_record_proto_rawDescGZIP(), []int{8}
 }
 
+// ApprovalScope says how far an approval reaches.
+type ApprovalScope int32
+
+const (
+	// Only the action that waited.
+	ApprovalScope_APPROVAL_SCOPE_UNSPECIFIED ApprovalScope = 0
+	// Like actions of the same run.
+	ApprovalScope_APPROVAL_SCOPE_RUN ApprovalScope = 1
+	// Like actions of every run of its profile.
+	ApprovalScope_APPROVAL_SCOPE_ALWAYS ApprovalScope = 2
+)
+
+// Enum value maps for ApprovalScope.
+var (
+	ApprovalScope_name = map[int32]string{
+		0: "APPROVAL_SCOPE_UNSPECIFIED",
+		1: "APPROVAL_SCOPE_RUN",
+		2: "APPROVAL_SCOPE_ALWAYS",
+	}
+	ApprovalScope_value = map[string]int32{
+		"APPROVAL_SCOPE_UNSPECIFIED": 0,
+		"APPROVAL_SCOPE_RUN":         1,
+		"APPROVAL_SCOPE_ALWAYS":      2,
+	}
+)
+
+func (x ApprovalScope) Enum() *ApprovalScope {
+	p := new(ApprovalScope)
+	*p = x
+	return p
+}
+
+func (x ApprovalScope) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ApprovalScope) Descriptor() protoreflect.EnumDescriptor {
+	return file_gw_v1_record_proto_enumTypes[9].Descriptor()
+}
+
+func (ApprovalScope) Type() protoreflect.EnumType {
+	return &file_gw_v1_record_proto_enumTypes[9]
+}
+
+func (x ApprovalScope) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ApprovalScope.Descriptor instead.
+func (ApprovalScope) EnumDescriptor() ([]byte, []int) {
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{9}
+}
+
 // SecretChange is the kind of a SecretChanged.
 type SecretChange int32
 
@@ -664,11 +721,11 @@ func (x SecretChange) String() string {
 }
 
 func (SecretChange) Descriptor() protoreflect.EnumDescriptor {
-	return file_gw_v1_record_proto_enumTypes[9].Descriptor()
+	return file_gw_v1_record_proto_enumTypes[10].Descriptor()
 }
 
 func (SecretChange) Type() protoreflect.EnumType {
-	return &file_gw_v1_record_proto_enumTypes[9]
+	return &file_gw_v1_record_proto_enumTypes[10]
 }
 
 func (x SecretChange) Number() protoreflect.EnumNumber {
@@ -677,7 +734,7 @@ func (x SecretChange) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SecretChange.Descriptor instead.
 func (SecretChange) EnumDescriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{9}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{10}
 }
 
 // Record is one link of the audit chain. Its stored bytes are what the next record hashes.
@@ -685,7 +742,7 @@ func (SecretChange) EnumDescriptor() ([]byte, []int) {
 // bounded and redacted, because it need not be UTF-8.
 type Record struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The format version, 1.
+	// The format version, 1 or 2.
 	Version uint32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// The position in the log, from 1, continuing across rotated files.
 	Seq uint64 `protobuf:"varint,2,opt,name=seq,proto3" json:"seq,omitempty"`
@@ -717,6 +774,8 @@ type Record struct {
 	//	*Record_HomeRestored
 	//	*Record_Carried
 	//	*Record_PortPublished
+	//	*Record_RunRecalled
+	//	*Record_Notice
 	Event         isRecord_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -967,6 +1026,24 @@ func (x *Record) GetPortPublished() *PortPublished {
 	return nil
 }
 
+func (x *Record) GetRunRecalled() *RunState {
+	if x != nil {
+		if x, ok := x.Event.(*Record_RunRecalled); ok {
+			return x.RunRecalled
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetNotice() *Notice {
+	if x != nil {
+		if x, ok := x.Event.(*Record_Notice); ok {
+			return x.Notice
+		}
+	}
+	return nil
+}
+
 type isRecord_Event interface {
 	isRecord_Event()
 }
@@ -1071,6 +1148,16 @@ type Record_PortPublished struct {
 	PortPublished *PortPublished `protobuf:"bytes,31,opt,name=port_published,json=portPublished,proto3,oneof"`
 }
 
+type Record_RunRecalled struct {
+	// A run that ended in an earlier file is repeated, because the next record names it.
+	RunRecalled *RunState `protobuf:"bytes,32,opt,name=run_recalled,json=runRecalled,proto3,oneof"`
+}
+
+type Record_Notice struct {
+	// Something happened that changes no run and no action.
+	Notice *Notice `protobuf:"bytes,33,opt,name=notice,proto3,oneof"`
+}
+
 func (*Record_ActionStarted) isRecord_Event() {}
 
 func (*Record_ActionEnded) isRecord_Event() {}
@@ -1110,6 +1197,10 @@ func (*Record_HomeRestored) isRecord_Event() {}
 func (*Record_Carried) isRecord_Event() {}
 
 func (*Record_PortPublished) isRecord_Event() {}
+
+func (*Record_RunRecalled) isRecord_Event() {}
+
+func (*Record_Notice) isRecord_Event() {}
 
 // Caller is the local process behind a call, as the kernel reported it.
 type Caller struct {
@@ -2015,6 +2106,7 @@ type Carried struct {
 	//	*Carried_Running
 	//	*Carried_Requests
 	//	*Carried_Lockdown
+	//	*Carried_Step
 	Item          isCarried_Item `protobuf_oneof:"item"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2093,12 +2185,21 @@ func (x *Carried) GetLockdown() *LockdownChanged {
 	return nil
 }
 
+func (x *Carried) GetStep() *Record {
+	if x != nil {
+		if x, ok := x.Item.(*Carried_Step); ok {
+			return x.Step
+		}
+	}
+	return nil
+}
+
 type isCarried_Item interface {
 	isCarried_Item()
 }
 
 type Carried_Run struct {
-	// A run, active or ended.
+	// A run that is active or has an action running. Format 1 carries every run.
 	Run *RunState `protobuf:"bytes,1,opt,name=run,proto3,oneof"`
 }
 
@@ -2117,6 +2218,11 @@ type Carried_Lockdown struct {
 	Lockdown *LockdownChanged `protobuf:"bytes,4,opt,name=lockdown,proto3,oneof"`
 }
 
+type Carried_Step struct {
+	// An ActionStep record of an action that is still running.
+	Step *Record `protobuf:"bytes,5,opt,name=step,proto3,oneof"`
+}
+
 func (*Carried_Run) isCarried_Item() {}
 
 func (*Carried_Running) isCarried_Item() {}
@@ -2124,6 +2230,8 @@ func (*Carried_Running) isCarried_Item() {}
 func (*Carried_Requests) isCarried_Item() {}
 
 func (*Carried_Lockdown) isCarried_Item() {}
+
+func (*Carried_Step) isCarried_Item() {}
 
 // UsedRequests lists ended actions of one run that had a request ID.
 type UsedRequests struct {
@@ -2783,7 +2891,11 @@ type ApprovalDecided struct {
 	// Whether it may go ahead.
 	Approved bool `protobuf:"varint,3,opt,name=approved,proto3" json:"approved,omitempty"`
 	// Who decided.
-	By            *Caller `protobuf:"bytes,4,opt,name=by,proto3" json:"by,omitempty"`
+	By *Caller `protobuf:"bytes,4,opt,name=by,proto3" json:"by,omitempty"`
+	// What else an approval covers.
+	Scope ApprovalScope `protobuf:"varint,5,opt,name=scope,proto3,enum=gw.v1.ApprovalScope" json:"scope,omitempty"`
+	// The decider's own words.
+	Note          []byte `protobuf:"bytes,6,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2846,6 +2958,93 @@ func (x *ApprovalDecided) GetBy() *Caller {
 	return nil
 }
 
+func (x *ApprovalDecided) GetScope() ApprovalScope {
+	if x != nil {
+		return x.Scope
+	}
+	return ApprovalScope_APPROVAL_SCOPE_UNSPECIFIED
+}
+
+func (x *ApprovalDecided) GetNote() []byte {
+	if x != nil {
+		return x.Note
+	}
+	return nil
+}
+
+// Notice tells a reviewer of something that verification does not depend on. A new kind needs no new format.
+type Notice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A word for what happened, such as file_put_back.
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The run that it concerns, if any.
+	RunId string `protobuf:"bytes,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// What happened, in words.
+	Detail []byte `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
+	// Who did it, unless gw did.
+	By            *Caller `protobuf:"bytes,4,opt,name=by,proto3" json:"by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Notice) Reset() {
+	*x = Notice{}
+	mi := &file_gw_v1_record_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Notice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Notice) ProtoMessage() {}
+
+func (x *Notice) ProtoReflect() protoreflect.Message {
+	mi := &file_gw_v1_record_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Notice.ProtoReflect.Descriptor instead.
+func (*Notice) Descriptor() ([]byte, []int) {
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Notice) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Notice) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *Notice) GetDetail() []byte {
+	if x != nil {
+		return x.Detail
+	}
+	return nil
+}
+
+func (x *Notice) GetBy() *Caller {
+	if x != nil {
+		return x.By
+	}
+	return nil
+}
+
 // SecretChanged names a change of a secret, never its value.
 type SecretChanged struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2863,7 +3062,7 @@ type SecretChanged struct {
 
 func (x *SecretChanged) Reset() {
 	*x = SecretChanged{}
-	mi := &file_gw_v1_record_proto_msgTypes[22]
+	mi := &file_gw_v1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2875,7 +3074,7 @@ func (x *SecretChanged) String() string {
 func (*SecretChanged) ProtoMessage() {}
 
 func (x *SecretChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[22]
+	mi := &file_gw_v1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2888,7 +3087,7 @@ func (x *SecretChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SecretChanged.ProtoReflect.Descriptor instead.
 func (*SecretChanged) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{22}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SecretChanged) GetName() string {
@@ -2934,7 +3133,7 @@ type ConfigApplied struct {
 
 func (x *ConfigApplied) Reset() {
 	*x = ConfigApplied{}
-	mi := &file_gw_v1_record_proto_msgTypes[23]
+	mi := &file_gw_v1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2946,7 +3145,7 @@ func (x *ConfigApplied) String() string {
 func (*ConfigApplied) ProtoMessage() {}
 
 func (x *ConfigApplied) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[23]
+	mi := &file_gw_v1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2959,7 +3158,7 @@ func (x *ConfigApplied) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigApplied.ProtoReflect.Descriptor instead.
 func (*ConfigApplied) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{23}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ConfigApplied) GetDigest() []byte {
@@ -3000,7 +3199,7 @@ type DaemonStarted struct {
 
 func (x *DaemonStarted) Reset() {
 	*x = DaemonStarted{}
-	mi := &file_gw_v1_record_proto_msgTypes[24]
+	mi := &file_gw_v1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3012,7 +3211,7 @@ func (x *DaemonStarted) String() string {
 func (*DaemonStarted) ProtoMessage() {}
 
 func (x *DaemonStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[24]
+	mi := &file_gw_v1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3025,7 +3224,7 @@ func (x *DaemonStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DaemonStarted.ProtoReflect.Descriptor instead.
 func (*DaemonStarted) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{24}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DaemonStarted) GetVersion() string {
@@ -3065,7 +3264,7 @@ type DaemonStopped struct {
 
 func (x *DaemonStopped) Reset() {
 	*x = DaemonStopped{}
-	mi := &file_gw_v1_record_proto_msgTypes[25]
+	mi := &file_gw_v1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3077,7 +3276,7 @@ func (x *DaemonStopped) String() string {
 func (*DaemonStopped) ProtoMessage() {}
 
 func (x *DaemonStopped) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[25]
+	mi := &file_gw_v1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3090,7 +3289,7 @@ func (x *DaemonStopped) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DaemonStopped.ProtoReflect.Descriptor instead.
 func (*DaemonStopped) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{25}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{26}
 }
 
 // LockdownChanged says whether runs can be created from here on.
@@ -3110,7 +3309,7 @@ type LockdownChanged struct {
 
 func (x *LockdownChanged) Reset() {
 	*x = LockdownChanged{}
-	mi := &file_gw_v1_record_proto_msgTypes[26]
+	mi := &file_gw_v1_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3122,7 +3321,7 @@ func (x *LockdownChanged) String() string {
 func (*LockdownChanged) ProtoMessage() {}
 
 func (x *LockdownChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[26]
+	mi := &file_gw_v1_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3135,7 +3334,7 @@ func (x *LockdownChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LockdownChanged.ProtoReflect.Descriptor instead.
 func (*LockdownChanged) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{26}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *LockdownChanged) GetLocked() bool {
@@ -3183,7 +3382,7 @@ type ProcessesEnded struct {
 
 func (x *ProcessesEnded) Reset() {
 	*x = ProcessesEnded{}
-	mi := &file_gw_v1_record_proto_msgTypes[27]
+	mi := &file_gw_v1_record_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3195,7 +3394,7 @@ func (x *ProcessesEnded) String() string {
 func (*ProcessesEnded) ProtoMessage() {}
 
 func (x *ProcessesEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[27]
+	mi := &file_gw_v1_record_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3208,7 +3407,7 @@ func (x *ProcessesEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessesEnded.ProtoReflect.Descriptor instead.
 func (*ProcessesEnded) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{27}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ProcessesEnded) GetRunId() string {
@@ -3256,7 +3455,7 @@ type EndedProcess struct {
 
 func (x *EndedProcess) Reset() {
 	*x = EndedProcess{}
-	mi := &file_gw_v1_record_proto_msgTypes[28]
+	mi := &file_gw_v1_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3268,7 +3467,7 @@ func (x *EndedProcess) String() string {
 func (*EndedProcess) ProtoMessage() {}
 
 func (x *EndedProcess) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[28]
+	mi := &file_gw_v1_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3281,7 +3480,7 @@ func (x *EndedProcess) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndedProcess.ProtoReflect.Descriptor instead.
 func (*EndedProcess) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{28}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *EndedProcess) GetPid() uint32 {
@@ -3325,7 +3524,7 @@ type HomeRestored struct {
 
 func (x *HomeRestored) Reset() {
 	*x = HomeRestored{}
-	mi := &file_gw_v1_record_proto_msgTypes[29]
+	mi := &file_gw_v1_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3337,7 +3536,7 @@ func (x *HomeRestored) String() string {
 func (*HomeRestored) ProtoMessage() {}
 
 func (x *HomeRestored) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[29]
+	mi := &file_gw_v1_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3350,7 +3549,7 @@ func (x *HomeRestored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HomeRestored.ProtoReflect.Descriptor instead.
 func (*HomeRestored) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{29}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *HomeRestored) GetBackupDigest() []byte {
@@ -3386,7 +3585,7 @@ type RunState struct {
 
 func (x *RunState) Reset() {
 	*x = RunState{}
-	mi := &file_gw_v1_record_proto_msgTypes[30]
+	mi := &file_gw_v1_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3398,7 +3597,7 @@ func (x *RunState) String() string {
 func (*RunState) ProtoMessage() {}
 
 func (x *RunState) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[30]
+	mi := &file_gw_v1_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3411,7 +3610,7 @@ func (x *RunState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunState.ProtoReflect.Descriptor instead.
 func (*RunState) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{30}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *RunState) GetCreated() *RunCreated {
@@ -3469,14 +3668,18 @@ type RunCounts struct {
 	// Remote commands that may still be running.
 	UnconfirmedStops uint64 `protobuf:"varint,8,opt,name=unconfirmed_stops,json=unconfirmedStops,proto3" json:"unconfirmed_stops,omitempty"`
 	// The input and output tokens of its calls of models.
-	ModelTokens   uint64 `protobuf:"varint,9,opt,name=model_tokens,json=modelTokens,proto3" json:"model_tokens,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ModelTokens uint64 `protobuf:"varint,9,opt,name=model_tokens,json=modelTokens,proto3" json:"model_tokens,omitempty"`
+	// The actions that its descendants started while it was active.
+	DescendantsStarted uint64 `protobuf:"varint,10,opt,name=descendants_started,json=descendantsStarted,proto3" json:"descendants_started,omitempty"`
+	// The model tokens that they used in that time.
+	DescendantsModelTokens uint64 `protobuf:"varint,11,opt,name=descendants_model_tokens,json=descendantsModelTokens,proto3" json:"descendants_model_tokens,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
 }
 
 func (x *RunCounts) Reset() {
 	*x = RunCounts{}
-	mi := &file_gw_v1_record_proto_msgTypes[31]
+	mi := &file_gw_v1_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3488,7 +3691,7 @@ func (x *RunCounts) String() string {
 func (*RunCounts) ProtoMessage() {}
 
 func (x *RunCounts) ProtoReflect() protoreflect.Message {
-	mi := &file_gw_v1_record_proto_msgTypes[31]
+	mi := &file_gw_v1_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3501,7 +3704,7 @@ func (x *RunCounts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunCounts.ProtoReflect.Descriptor instead.
 func (*RunCounts) Descriptor() ([]byte, []int) {
-	return file_gw_v1_record_proto_rawDescGZIP(), []int{31}
+	return file_gw_v1_record_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RunCounts) GetStarted() uint64 {
@@ -3567,12 +3770,25 @@ func (x *RunCounts) GetModelTokens() uint64 {
 	return 0
 }
 
+func (x *RunCounts) GetDescendantsStarted() uint64 {
+	if x != nil {
+		return x.DescendantsStarted
+	}
+	return 0
+}
+
+func (x *RunCounts) GetDescendantsModelTokens() uint64 {
+	if x != nil {
+		return x.DescendantsModelTokens
+	}
+	return 0
+}
+
 var File_gw_v1_record_proto protoreflect.FileDescriptor
 
 const file_gw_v1_record_proto_rawDesc = "" +
 	"\n" +
-	"\x12gw/v1/record.proto\x12\x05gw.v1\"\xac\n" +
-	"\n" +
+	"\x12gw/v1/record.proto\x12\x05gw.v1\"\x8b\v\n" +
 	"\x06Record\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\x04R\x03seq\x12\x1b\n" +
@@ -3600,7 +3816,9 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\x0fprocesses_ended\x18\x1c \x01(\v2\x15.gw.v1.ProcessesEndedH\x00R\x0eprocessesEnded\x12:\n" +
 	"\rhome_restored\x18\x1d \x01(\v2\x13.gw.v1.HomeRestoredH\x00R\fhomeRestored\x12*\n" +
 	"\acarried\x18\x1e \x01(\v2\x0e.gw.v1.CarriedH\x00R\acarried\x12=\n" +
-	"\x0eport_published\x18\x1f \x01(\v2\x14.gw.v1.PortPublishedH\x00R\rportPublishedB\a\n" +
+	"\x0eport_published\x18\x1f \x01(\v2\x14.gw.v1.PortPublishedH\x00R\rportPublished\x124\n" +
+	"\frun_recalled\x18  \x01(\v2\x0f.gw.v1.RunStateH\x00R\vrunRecalled\x12'\n" +
+	"\x06notice\x18! \x01(\v2\r.gw.v1.NoticeH\x00R\x06noticeB\a\n" +
 	"\x05event\"n\n" +
 	"\x06Caller\x12\x1f\n" +
 	"\x04door\x18\x01 \x01(\x0e2\v.gw.v1.DoorR\x04door\x12\x15\n" +
@@ -3682,12 +3900,13 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\x06log_id\x18\x01 \x01(\tR\x05logId\x12\x1d\n" +
 	"\n" +
 	"public_key\x18\x02 \x01(\tR\tpublicKey\x12/\n" +
-	"\x13previous_checkpoint\x18\x03 \x01(\tR\x12previousCheckpoint\"\xca\x01\n" +
+	"\x13previous_checkpoint\x18\x03 \x01(\tR\x12previousCheckpoint\"\xef\x01\n" +
 	"\aCarried\x12#\n" +
 	"\x03run\x18\x01 \x01(\v2\x0f.gw.v1.RunStateH\x00R\x03run\x12)\n" +
 	"\arunning\x18\x02 \x01(\v2\r.gw.v1.RecordH\x00R\arunning\x121\n" +
 	"\brequests\x18\x03 \x01(\v2\x13.gw.v1.UsedRequestsH\x00R\brequests\x124\n" +
-	"\blockdown\x18\x04 \x01(\v2\x16.gw.v1.LockdownChangedH\x00R\blockdownB\x06\n" +
+	"\blockdown\x18\x04 \x01(\v2\x16.gw.v1.LockdownChangedH\x00R\blockdown\x12#\n" +
+	"\x04step\x18\x05 \x01(\v2\r.gw.v1.RecordH\x00R\x04stepB\x06\n" +
 	"\x04item\"U\n" +
 	"\fUsedRequests\x12\x15\n" +
 	"\x06run_id\x18\x01 \x01(\tR\x05runId\x12.\n" +
@@ -3739,11 +3958,18 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\x04note\x18\x04 \x01(\fR\x04note\x12\x1d\n" +
 	"\x02by\x18\x05 \x01(\v2\r.gw.v1.CallerR\x02by\"=\n" +
 	"\x11ApprovalRequested\x12(\n" +
-	"\aattempt\x18\x01 \x01(\v2\x0e.gw.v1.AttemptR\aattempt\"\x80\x01\n" +
+	"\aattempt\x18\x01 \x01(\v2\x0e.gw.v1.AttemptR\aattempt\"\xc0\x01\n" +
 	"\x0fApprovalDecided\x12\x1b\n" +
 	"\taction_id\x18\x01 \x01(\fR\bactionId\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x1a\n" +
 	"\bapproved\x18\x03 \x01(\bR\bapproved\x12\x1d\n" +
+	"\x02by\x18\x04 \x01(\v2\r.gw.v1.CallerR\x02by\x12*\n" +
+	"\x05scope\x18\x05 \x01(\x0e2\x14.gw.v1.ApprovalScopeR\x05scope\x12\x12\n" +
+	"\x04note\x18\x06 \x01(\fR\x04note\"j\n" +
+	"\x06Notice\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x15\n" +
+	"\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x16\n" +
+	"\x06detail\x18\x03 \x01(\fR\x06detail\x12\x1d\n" +
 	"\x02by\x18\x04 \x01(\v2\r.gw.v1.CallerR\x02by\"\x89\x01\n" +
 	"\rSecretChanged\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
@@ -3784,7 +4010,7 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"created_at\x18\x02 \x01(\x10R\tcreatedAt\x12+\n" +
 	"\bdeadline\x18\x03 \x01(\v2\x0f.gw.v1.DeadlineR\bdeadline\x12%\n" +
 	"\x05ended\x18\x04 \x01(\v2\x0f.gw.v1.RunEndedR\x05ended\x12(\n" +
-	"\x06counts\x18\x05 \x01(\v2\x10.gw.v1.RunCountsR\x06counts\"\x96\x02\n" +
+	"\x06counts\x18\x05 \x01(\v2\x10.gw.v1.RunCountsR\x06counts\"\x81\x03\n" +
 	"\tRunCounts\x12\x18\n" +
 	"\astarted\x18\x01 \x01(\x04R\astarted\x12\x0e\n" +
 	"\x02ok\x18\x02 \x01(\x04R\x02ok\x12\x16\n" +
@@ -3794,7 +4020,10 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\arefused\x18\x06 \x01(\x04R\arefused\x12*\n" +
 	"\x11refused_after_end\x18\a \x01(\x04R\x0frefusedAfterEnd\x12+\n" +
 	"\x11unconfirmed_stops\x18\b \x01(\x04R\x10unconfirmedStops\x12!\n" +
-	"\fmodel_tokens\x18\t \x01(\x04R\vmodelTokens*\xbc\x04\n" +
+	"\fmodel_tokens\x18\t \x01(\x04R\vmodelTokens\x12/\n" +
+	"\x13descendants_started\x18\n" +
+	" \x01(\x04R\x12descendantsStarted\x128\n" +
+	"\x18descendants_model_tokens\x18\v \x01(\x04R\x16descendantsModelTokens*\xbc\x04\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17REASON_DEADLINE_EXPIRED\x10\x01\x12\x18\n" +
@@ -3855,18 +4084,23 @@ const file_gw_v1_record_proto_rawDesc = "" +
 	"\x16RUN_STATUS_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11RUN_STATUS_ACTIVE\x10\x01\x12\x1f\n" +
 	"\x1bRUN_STATUS_DEADLINE_EXPIRED\x10\x02\x12\x18\n" +
-	"\x14RUN_STATUS_COMPLETED\x10\x03*\x95\x01\n" +
+	"\x14RUN_STATUS_COMPLETED\x10\x03*\xab\x01\n" +
 	"\bEndCause\x12\x19\n" +
 	"\x15END_CAUSE_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fEND_CAUSE_CLOCK\x10\x01\x12\x14\n" +
 	"\x10END_CAUSE_EXPIRE\x10\x02\x12\x14\n" +
 	"\x10END_CAUSE_FINISH\x10\x03\x12\x16\n" +
 	"\x12END_CAUSE_LOCKDOWN\x10\x04\x12\x15\n" +
-	"\x11END_CAUSE_RESTORE\x10\x05*`\n" +
+	"\x11END_CAUSE_RESTORE\x10\x05\x12\x14\n" +
+	"\x10END_CAUSE_PARENT\x10\x06*`\n" +
 	"\vSupervision\x12\x1b\n" +
 	"\x17SUPERVISION_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14SUPERVISION_CONFINED\x10\x01\x12\x1a\n" +
-	"\x16SUPERVISION_UNCONFINED\x10\x02*\x97\x01\n" +
+	"\x16SUPERVISION_UNCONFINED\x10\x02*b\n" +
+	"\rApprovalScope\x12\x1e\n" +
+	"\x1aAPPROVAL_SCOPE_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12APPROVAL_SCOPE_RUN\x10\x01\x12\x19\n" +
+	"\x15APPROVAL_SCOPE_ALWAYS\x10\x02*\x97\x01\n" +
 	"\fSecretChange\x12\x1d\n" +
 	"\x19SECRET_CHANGE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11SECRET_CHANGE_SET\x10\x01\x12\x1b\n" +
@@ -3886,8 +4120,8 @@ func file_gw_v1_record_proto_rawDescGZIP() []byte {
 	return file_gw_v1_record_proto_rawDescData
 }
 
-var file_gw_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_gw_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_gw_v1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
+var file_gw_v1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_gw_v1_record_proto_goTypes = []any{
 	(Reason)(0),               // 0: gw.v1.Reason
 	(Outcome)(0),              // 1: gw.v1.Outcome
@@ -3898,111 +4132,118 @@ var file_gw_v1_record_proto_goTypes = []any{
 	(RunStatus)(0),            // 6: gw.v1.RunStatus
 	(EndCause)(0),             // 7: gw.v1.EndCause
 	(Supervision)(0),          // 8: gw.v1.Supervision
-	(SecretChange)(0),         // 9: gw.v1.SecretChange
-	(*Record)(nil),            // 10: gw.v1.Record
-	(*Caller)(nil),            // 11: gw.v1.Caller
-	(*Attempt)(nil),           // 12: gw.v1.Attempt
-	(*ActionStarted)(nil),     // 13: gw.v1.ActionStarted
-	(*ActionStep)(nil),        // 14: gw.v1.ActionStep
-	(*ActionEnded)(nil),       // 15: gw.v1.ActionEnded
-	(*Usage)(nil),             // 16: gw.v1.Usage
-	(*RefUpdate)(nil),         // 17: gw.v1.RefUpdate
-	(*ActionRefused)(nil),     // 18: gw.v1.ActionRefused
-	(*RefusalsCounted)(nil),   // 19: gw.v1.RefusalsCounted
-	(*LogOpened)(nil),         // 20: gw.v1.LogOpened
-	(*Carried)(nil),           // 21: gw.v1.Carried
-	(*UsedRequests)(nil),      // 22: gw.v1.UsedRequests
-	(*UsedRequest)(nil),       // 23: gw.v1.UsedRequest
-	(*Deadline)(nil),          // 24: gw.v1.Deadline
-	(*RunCreated)(nil),        // 25: gw.v1.RunCreated
-	(*Seal)(nil),              // 26: gw.v1.Seal
-	(*PortPublished)(nil),     // 27: gw.v1.PortPublished
-	(*RunExtended)(nil),       // 28: gw.v1.RunExtended
-	(*RunEnded)(nil),          // 29: gw.v1.RunEnded
-	(*ApprovalRequested)(nil), // 30: gw.v1.ApprovalRequested
-	(*ApprovalDecided)(nil),   // 31: gw.v1.ApprovalDecided
-	(*SecretChanged)(nil),     // 32: gw.v1.SecretChanged
-	(*ConfigApplied)(nil),     // 33: gw.v1.ConfigApplied
-	(*DaemonStarted)(nil),     // 34: gw.v1.DaemonStarted
-	(*DaemonStopped)(nil),     // 35: gw.v1.DaemonStopped
-	(*LockdownChanged)(nil),   // 36: gw.v1.LockdownChanged
-	(*ProcessesEnded)(nil),    // 37: gw.v1.ProcessesEnded
-	(*EndedProcess)(nil),      // 38: gw.v1.EndedProcess
-	(*HomeRestored)(nil),      // 39: gw.v1.HomeRestored
-	(*RunState)(nil),          // 40: gw.v1.RunState
-	(*RunCounts)(nil),         // 41: gw.v1.RunCounts
-	nil,                       // 42: gw.v1.RunCreated.LabelsEntry
+	(ApprovalScope)(0),        // 9: gw.v1.ApprovalScope
+	(SecretChange)(0),         // 10: gw.v1.SecretChange
+	(*Record)(nil),            // 11: gw.v1.Record
+	(*Caller)(nil),            // 12: gw.v1.Caller
+	(*Attempt)(nil),           // 13: gw.v1.Attempt
+	(*ActionStarted)(nil),     // 14: gw.v1.ActionStarted
+	(*ActionStep)(nil),        // 15: gw.v1.ActionStep
+	(*ActionEnded)(nil),       // 16: gw.v1.ActionEnded
+	(*Usage)(nil),             // 17: gw.v1.Usage
+	(*RefUpdate)(nil),         // 18: gw.v1.RefUpdate
+	(*ActionRefused)(nil),     // 19: gw.v1.ActionRefused
+	(*RefusalsCounted)(nil),   // 20: gw.v1.RefusalsCounted
+	(*LogOpened)(nil),         // 21: gw.v1.LogOpened
+	(*Carried)(nil),           // 22: gw.v1.Carried
+	(*UsedRequests)(nil),      // 23: gw.v1.UsedRequests
+	(*UsedRequest)(nil),       // 24: gw.v1.UsedRequest
+	(*Deadline)(nil),          // 25: gw.v1.Deadline
+	(*RunCreated)(nil),        // 26: gw.v1.RunCreated
+	(*Seal)(nil),              // 27: gw.v1.Seal
+	(*PortPublished)(nil),     // 28: gw.v1.PortPublished
+	(*RunExtended)(nil),       // 29: gw.v1.RunExtended
+	(*RunEnded)(nil),          // 30: gw.v1.RunEnded
+	(*ApprovalRequested)(nil), // 31: gw.v1.ApprovalRequested
+	(*ApprovalDecided)(nil),   // 32: gw.v1.ApprovalDecided
+	(*Notice)(nil),            // 33: gw.v1.Notice
+	(*SecretChanged)(nil),     // 34: gw.v1.SecretChanged
+	(*ConfigApplied)(nil),     // 35: gw.v1.ConfigApplied
+	(*DaemonStarted)(nil),     // 36: gw.v1.DaemonStarted
+	(*DaemonStopped)(nil),     // 37: gw.v1.DaemonStopped
+	(*LockdownChanged)(nil),   // 38: gw.v1.LockdownChanged
+	(*ProcessesEnded)(nil),    // 39: gw.v1.ProcessesEnded
+	(*EndedProcess)(nil),      // 40: gw.v1.EndedProcess
+	(*HomeRestored)(nil),      // 41: gw.v1.HomeRestored
+	(*RunState)(nil),          // 42: gw.v1.RunState
+	(*RunCounts)(nil),         // 43: gw.v1.RunCounts
+	nil,                       // 44: gw.v1.RunCreated.LabelsEntry
 }
 var file_gw_v1_record_proto_depIdxs = []int32{
-	13, // 0: gw.v1.Record.action_started:type_name -> gw.v1.ActionStarted
-	15, // 1: gw.v1.Record.action_ended:type_name -> gw.v1.ActionEnded
-	18, // 2: gw.v1.Record.action_refused:type_name -> gw.v1.ActionRefused
-	14, // 3: gw.v1.Record.action_step:type_name -> gw.v1.ActionStep
-	20, // 4: gw.v1.Record.log_opened:type_name -> gw.v1.LogOpened
-	25, // 5: gw.v1.Record.run_created:type_name -> gw.v1.RunCreated
-	28, // 6: gw.v1.Record.run_extended:type_name -> gw.v1.RunExtended
-	29, // 7: gw.v1.Record.run_ended:type_name -> gw.v1.RunEnded
-	19, // 8: gw.v1.Record.refusals_counted:type_name -> gw.v1.RefusalsCounted
-	30, // 9: gw.v1.Record.approval_requested:type_name -> gw.v1.ApprovalRequested
-	31, // 10: gw.v1.Record.approval_decided:type_name -> gw.v1.ApprovalDecided
-	32, // 11: gw.v1.Record.secret_changed:type_name -> gw.v1.SecretChanged
-	33, // 12: gw.v1.Record.config_applied:type_name -> gw.v1.ConfigApplied
-	34, // 13: gw.v1.Record.daemon_started:type_name -> gw.v1.DaemonStarted
-	35, // 14: gw.v1.Record.daemon_stopped:type_name -> gw.v1.DaemonStopped
-	36, // 15: gw.v1.Record.lockdown_changed:type_name -> gw.v1.LockdownChanged
-	37, // 16: gw.v1.Record.processes_ended:type_name -> gw.v1.ProcessesEnded
-	39, // 17: gw.v1.Record.home_restored:type_name -> gw.v1.HomeRestored
-	21, // 18: gw.v1.Record.carried:type_name -> gw.v1.Carried
-	27, // 19: gw.v1.Record.port_published:type_name -> gw.v1.PortPublished
-	4,  // 20: gw.v1.Caller.door:type_name -> gw.v1.Door
-	11, // 21: gw.v1.Attempt.caller:type_name -> gw.v1.Caller
-	3,  // 22: gw.v1.Attempt.channel:type_name -> gw.v1.Channel
-	12, // 23: gw.v1.ActionStarted.attempt:type_name -> gw.v1.Attempt
-	17, // 24: gw.v1.ActionStep.pushed:type_name -> gw.v1.RefUpdate
-	0,  // 25: gw.v1.ActionStep.reason:type_name -> gw.v1.Reason
-	1,  // 26: gw.v1.ActionEnded.outcome:type_name -> gw.v1.Outcome
-	0,  // 27: gw.v1.ActionEnded.reason:type_name -> gw.v1.Reason
-	2,  // 28: gw.v1.ActionEnded.effect:type_name -> gw.v1.Effect
-	5,  // 29: gw.v1.ActionEnded.remote_stop:type_name -> gw.v1.RemoteStop
-	17, // 30: gw.v1.ActionEnded.pushed:type_name -> gw.v1.RefUpdate
-	16, // 31: gw.v1.ActionEnded.usage:type_name -> gw.v1.Usage
-	12, // 32: gw.v1.ActionRefused.attempt:type_name -> gw.v1.Attempt
-	0,  // 33: gw.v1.ActionRefused.reason:type_name -> gw.v1.Reason
-	0,  // 34: gw.v1.RefusalsCounted.reason:type_name -> gw.v1.Reason
-	40, // 35: gw.v1.Carried.run:type_name -> gw.v1.RunState
-	10, // 36: gw.v1.Carried.running:type_name -> gw.v1.Record
-	22, // 37: gw.v1.Carried.requests:type_name -> gw.v1.UsedRequests
-	36, // 38: gw.v1.Carried.lockdown:type_name -> gw.v1.LockdownChanged
-	23, // 39: gw.v1.UsedRequests.requests:type_name -> gw.v1.UsedRequest
-	1,  // 40: gw.v1.UsedRequest.outcome:type_name -> gw.v1.Outcome
-	2,  // 41: gw.v1.UsedRequest.effect:type_name -> gw.v1.Effect
-	24, // 42: gw.v1.RunCreated.deadline:type_name -> gw.v1.Deadline
-	42, // 43: gw.v1.RunCreated.labels:type_name -> gw.v1.RunCreated.LabelsEntry
-	11, // 44: gw.v1.RunCreated.by:type_name -> gw.v1.Caller
-	8,  // 45: gw.v1.RunCreated.supervision:type_name -> gw.v1.Supervision
-	26, // 46: gw.v1.RunCreated.seal:type_name -> gw.v1.Seal
-	24, // 47: gw.v1.RunExtended.deadline:type_name -> gw.v1.Deadline
-	11, // 48: gw.v1.RunExtended.by:type_name -> gw.v1.Caller
-	7,  // 49: gw.v1.RunEnded.cause:type_name -> gw.v1.EndCause
-	11, // 50: gw.v1.RunEnded.by:type_name -> gw.v1.Caller
-	12, // 51: gw.v1.ApprovalRequested.attempt:type_name -> gw.v1.Attempt
-	11, // 52: gw.v1.ApprovalDecided.by:type_name -> gw.v1.Caller
-	9,  // 53: gw.v1.SecretChanged.change:type_name -> gw.v1.SecretChange
-	11, // 54: gw.v1.SecretChanged.by:type_name -> gw.v1.Caller
-	11, // 55: gw.v1.ConfigApplied.by:type_name -> gw.v1.Caller
-	11, // 56: gw.v1.LockdownChanged.by:type_name -> gw.v1.Caller
-	38, // 57: gw.v1.ProcessesEnded.processes:type_name -> gw.v1.EndedProcess
-	11, // 58: gw.v1.ProcessesEnded.by:type_name -> gw.v1.Caller
-	11, // 59: gw.v1.HomeRestored.by:type_name -> gw.v1.Caller
-	25, // 60: gw.v1.RunState.created:type_name -> gw.v1.RunCreated
-	24, // 61: gw.v1.RunState.deadline:type_name -> gw.v1.Deadline
-	29, // 62: gw.v1.RunState.ended:type_name -> gw.v1.RunEnded
-	41, // 63: gw.v1.RunState.counts:type_name -> gw.v1.RunCounts
-	64, // [64:64] is the sub-list for method output_type
-	64, // [64:64] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	14, // 0: gw.v1.Record.action_started:type_name -> gw.v1.ActionStarted
+	16, // 1: gw.v1.Record.action_ended:type_name -> gw.v1.ActionEnded
+	19, // 2: gw.v1.Record.action_refused:type_name -> gw.v1.ActionRefused
+	15, // 3: gw.v1.Record.action_step:type_name -> gw.v1.ActionStep
+	21, // 4: gw.v1.Record.log_opened:type_name -> gw.v1.LogOpened
+	26, // 5: gw.v1.Record.run_created:type_name -> gw.v1.RunCreated
+	29, // 6: gw.v1.Record.run_extended:type_name -> gw.v1.RunExtended
+	30, // 7: gw.v1.Record.run_ended:type_name -> gw.v1.RunEnded
+	20, // 8: gw.v1.Record.refusals_counted:type_name -> gw.v1.RefusalsCounted
+	31, // 9: gw.v1.Record.approval_requested:type_name -> gw.v1.ApprovalRequested
+	32, // 10: gw.v1.Record.approval_decided:type_name -> gw.v1.ApprovalDecided
+	34, // 11: gw.v1.Record.secret_changed:type_name -> gw.v1.SecretChanged
+	35, // 12: gw.v1.Record.config_applied:type_name -> gw.v1.ConfigApplied
+	36, // 13: gw.v1.Record.daemon_started:type_name -> gw.v1.DaemonStarted
+	37, // 14: gw.v1.Record.daemon_stopped:type_name -> gw.v1.DaemonStopped
+	38, // 15: gw.v1.Record.lockdown_changed:type_name -> gw.v1.LockdownChanged
+	39, // 16: gw.v1.Record.processes_ended:type_name -> gw.v1.ProcessesEnded
+	41, // 17: gw.v1.Record.home_restored:type_name -> gw.v1.HomeRestored
+	22, // 18: gw.v1.Record.carried:type_name -> gw.v1.Carried
+	28, // 19: gw.v1.Record.port_published:type_name -> gw.v1.PortPublished
+	42, // 20: gw.v1.Record.run_recalled:type_name -> gw.v1.RunState
+	33, // 21: gw.v1.Record.notice:type_name -> gw.v1.Notice
+	4,  // 22: gw.v1.Caller.door:type_name -> gw.v1.Door
+	12, // 23: gw.v1.Attempt.caller:type_name -> gw.v1.Caller
+	3,  // 24: gw.v1.Attempt.channel:type_name -> gw.v1.Channel
+	13, // 25: gw.v1.ActionStarted.attempt:type_name -> gw.v1.Attempt
+	18, // 26: gw.v1.ActionStep.pushed:type_name -> gw.v1.RefUpdate
+	0,  // 27: gw.v1.ActionStep.reason:type_name -> gw.v1.Reason
+	1,  // 28: gw.v1.ActionEnded.outcome:type_name -> gw.v1.Outcome
+	0,  // 29: gw.v1.ActionEnded.reason:type_name -> gw.v1.Reason
+	2,  // 30: gw.v1.ActionEnded.effect:type_name -> gw.v1.Effect
+	5,  // 31: gw.v1.ActionEnded.remote_stop:type_name -> gw.v1.RemoteStop
+	18, // 32: gw.v1.ActionEnded.pushed:type_name -> gw.v1.RefUpdate
+	17, // 33: gw.v1.ActionEnded.usage:type_name -> gw.v1.Usage
+	13, // 34: gw.v1.ActionRefused.attempt:type_name -> gw.v1.Attempt
+	0,  // 35: gw.v1.ActionRefused.reason:type_name -> gw.v1.Reason
+	0,  // 36: gw.v1.RefusalsCounted.reason:type_name -> gw.v1.Reason
+	42, // 37: gw.v1.Carried.run:type_name -> gw.v1.RunState
+	11, // 38: gw.v1.Carried.running:type_name -> gw.v1.Record
+	23, // 39: gw.v1.Carried.requests:type_name -> gw.v1.UsedRequests
+	38, // 40: gw.v1.Carried.lockdown:type_name -> gw.v1.LockdownChanged
+	11, // 41: gw.v1.Carried.step:type_name -> gw.v1.Record
+	24, // 42: gw.v1.UsedRequests.requests:type_name -> gw.v1.UsedRequest
+	1,  // 43: gw.v1.UsedRequest.outcome:type_name -> gw.v1.Outcome
+	2,  // 44: gw.v1.UsedRequest.effect:type_name -> gw.v1.Effect
+	25, // 45: gw.v1.RunCreated.deadline:type_name -> gw.v1.Deadline
+	44, // 46: gw.v1.RunCreated.labels:type_name -> gw.v1.RunCreated.LabelsEntry
+	12, // 47: gw.v1.RunCreated.by:type_name -> gw.v1.Caller
+	8,  // 48: gw.v1.RunCreated.supervision:type_name -> gw.v1.Supervision
+	27, // 49: gw.v1.RunCreated.seal:type_name -> gw.v1.Seal
+	25, // 50: gw.v1.RunExtended.deadline:type_name -> gw.v1.Deadline
+	12, // 51: gw.v1.RunExtended.by:type_name -> gw.v1.Caller
+	7,  // 52: gw.v1.RunEnded.cause:type_name -> gw.v1.EndCause
+	12, // 53: gw.v1.RunEnded.by:type_name -> gw.v1.Caller
+	13, // 54: gw.v1.ApprovalRequested.attempt:type_name -> gw.v1.Attempt
+	12, // 55: gw.v1.ApprovalDecided.by:type_name -> gw.v1.Caller
+	9,  // 56: gw.v1.ApprovalDecided.scope:type_name -> gw.v1.ApprovalScope
+	12, // 57: gw.v1.Notice.by:type_name -> gw.v1.Caller
+	10, // 58: gw.v1.SecretChanged.change:type_name -> gw.v1.SecretChange
+	12, // 59: gw.v1.SecretChanged.by:type_name -> gw.v1.Caller
+	12, // 60: gw.v1.ConfigApplied.by:type_name -> gw.v1.Caller
+	12, // 61: gw.v1.LockdownChanged.by:type_name -> gw.v1.Caller
+	40, // 62: gw.v1.ProcessesEnded.processes:type_name -> gw.v1.EndedProcess
+	12, // 63: gw.v1.ProcessesEnded.by:type_name -> gw.v1.Caller
+	12, // 64: gw.v1.HomeRestored.by:type_name -> gw.v1.Caller
+	26, // 65: gw.v1.RunState.created:type_name -> gw.v1.RunCreated
+	25, // 66: gw.v1.RunState.deadline:type_name -> gw.v1.Deadline
+	30, // 67: gw.v1.RunState.ended:type_name -> gw.v1.RunEnded
+	43, // 68: gw.v1.RunState.counts:type_name -> gw.v1.RunCounts
+	69, // [69:69] is the sub-list for method output_type
+	69, // [69:69] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_gw_v1_record_proto_init() }
@@ -4031,6 +4272,8 @@ func file_gw_v1_record_proto_init() {
 		(*Record_HomeRestored)(nil),
 		(*Record_Carried)(nil),
 		(*Record_PortPublished)(nil),
+		(*Record_RunRecalled)(nil),
+		(*Record_Notice)(nil),
 	}
 	file_gw_v1_record_proto_msgTypes[1].OneofWrappers = []any{}
 	file_gw_v1_record_proto_msgTypes[5].OneofWrappers = []any{}
@@ -4040,14 +4283,15 @@ func file_gw_v1_record_proto_init() {
 		(*Carried_Running)(nil),
 		(*Carried_Requests)(nil),
 		(*Carried_Lockdown)(nil),
+		(*Carried_Step)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_gw_v1_record_proto_rawDesc), len(file_gw_v1_record_proto_rawDesc)),
-			NumEnums:      10,
-			NumMessages:   33,
+			NumEnums:      11,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
