@@ -70,7 +70,10 @@ func (g *gitHubApp) fetch(ctx context.Context, client *http.Client) (*oauth2.Tok
 	}
 	err = json.NewDecoder(io.LimitReader(response.Body, 8<<20)).Decode(&reply)
 	if err != nil || response.StatusCode != http.StatusCreated {
-		return nil, fmt.Errorf("GitHub answered %d %.200q; check app_id, installation_id and the key", response.StatusCode, g.redactor.String(reply.Message))
+		return nil, tokenRefusal{
+			fmt.Errorf("GitHub answered %d %.200q; check app_id, installation_id and the key", response.StatusCode, g.redactor.String(reply.Message)),
+			providerWait(response),
+		}
 	}
 	return &oauth2.Token{AccessToken: reply.Token, Expiry: reply.ExpiresAt}, nil
 }

@@ -151,6 +151,7 @@ type call struct {
 	ctx            context.Context
 	method, target string
 	headers        []string
+	once           bool      // the rules did not allow it outright
 	text           string    // a body in memory
 	input          io.Reader // or a stream,
 	size           int64     // of unknown size unless this is set
@@ -172,6 +173,7 @@ func (c call) on(s *Service) reply {
 	if err != nil {
 		return reply{err: err}
 	}
+	request.Repeatable = !c.once
 	var body bytes.Buffer
 	streams := channels.Streams{Input: c.input, InputSize: cmp.Or(c.size, -1), Output: c.output, Head: func(head *gwv1.HttpResponse) error {
 		r.status = int(head.GetStatus())

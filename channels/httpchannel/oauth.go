@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/oauth2"
@@ -55,18 +56,41 @@ func (o *oauthClient) fetch(ctx context.Context, client *http.Client) (*oauth2.T
 
 func (o *oauthClient) exchange(ctx context.Context) (token *oauth2.Token, err error) {
 	if o.config.RefreshTokenSecret == "" {
-		token, err = o.grant.Token(ctx)
+		token, err = o.request(ctx)
 		return token, o.explain(err)
 	}
 	err = o.options.Renew(ctx, o.config.RefreshTokenSecret, func(refresh []byte) ([]byte, error) {
 		o.grant.EndpointParams.Set("grant_type", "refresh_token")
 		o.grant.EndpointParams.Set("refresh_token", string(refresh))
-		if token, err = o.grant.Token(ctx); err != nil {
+		token, err = o.request(ctx)
+		if err != nil {
 			return nil, o.explain(err)
 		}
 		return []byte(token.RefreshToken), nil
 	})
 	return token, err
+}
+
+// request asks for a token. Providers take a client's secret either in a header or in the form, so until
+// one way has worked it tries both. The library would do that too, but after any failure, and so repeat
+// a request that may have spent the refresh token, or that the provider had asked it to hold back.
+func (o *oauthClient) request(ctx context.Context) (token *oauth2.Token, err error) {
+	if o.grant.AuthStyle != oauth2.AuthStyleAutoDetect {
+		return o.grant.Token(ctx)
+	}
+	for _, style := range []oauth2.AuthStyle{oauth2.AuthStyleInHeader, oauth2.AuthStyleInParams} {
+		o.grant.AuthStyle = style
+		token, err = o.grant.Token(ctx)
+		if err == nil {
+			return token, nil
+		}
+		refused, ok := errors.AsType[*oauth2.RetrieveError](err)
+		if !ok || refused.Response.StatusCode > http.StatusInternalServerError || providerWait(refused.Response) > 0 {
+			break
+		}
+	}
+	o.grant.AuthStyle = oauth2.AuthStyleAutoDetect
+	return nil, err
 }
 
 // explain leaves the reply's body out: it can hold a token that the redactor has never seen.
@@ -85,12 +109,13 @@ func (o *oauthClient) explain(err error) error {
 	if refused.ErrorCode == "invalid_grant" && o.config.RefreshTokenSecret != "" {
 		fix = fmt.Sprintf("the refresh token has expired or was revoked; sign in again and run `gw secrets set %s`", o.config.RefreshTokenSecret)
 	}
-	// The library tries a second way of logging in after any refusal, and reports only that one's.
+	// A refusal may have been followed by a second way of logging in, and only that one's is reported.
 	if refused.ErrorCode == "invalid_client" && o.config.RefreshTokenSecret != "" {
 		fix += ", and whether the refresh token has expired"
 	}
-	if refused.ErrorCode == "" {
-		return fmt.Errorf("the provider answered %d; %s", refused.Response.StatusCode, fix)
+	answer := strconv.Itoa(refused.Response.StatusCode)
+	if refused.ErrorCode != "" {
+		answer += fmt.Sprintf(" %.64q", o.options.Redactor.String(refused.ErrorCode))
 	}
-	return fmt.Errorf("the provider answered %d %.64q; %s", refused.Response.StatusCode, o.options.Redactor.String(refused.ErrorCode), fix)
+	return tokenRefusal{fmt.Errorf("the provider answered %s; %s", answer, fix), providerWait(refused.Response)}
 }

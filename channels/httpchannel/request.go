@@ -19,6 +19,7 @@ const maxHeaderSize = 128 << 10
 // Request is a request as it will be sent, without the credential.
 type Request struct {
 	// Repeatable is set by the caller if the rules allowed the request outright, as a read.
+	// Any other request reaches the upstream at most once.
 	Repeatable bool
 	Method     string
 	// Target is the path below the service's prefix, with any query.

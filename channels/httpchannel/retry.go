@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -48,18 +47,25 @@ func (x *exchange) shouldRetry(response *http.Response, err error) bool {
 	if x.refusal != nil {
 		return false
 	}
-	safe, spent := isSafe(x.request.Method), x.payload.started.Load()
+	// A streamed body can be read only once.
+	streamed := x.payload.started.Load()
+	repeatable := x.request.Repeatable && isSafe(x.request.Method) && !streamed
 	if err != nil {
-		return (safe || !x.result.Sent) && !spent && isTransient(err)
+		return (repeatable || !x.result.Sent && !streamed) && isTransient(err)
 	}
+	var worthRepeating bool
 	switch response.StatusCode {
-	case http.StatusUnauthorized:
+	case http.StatusUnauthorized: // The token is replaced even if this request is not repeated.
 		tokens := x.service.tokens
-		return tokens != nil && x.result.Attempts == 1 && tokens.reject(x.credential) && safe && !spent
-	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return safe && !spent && retryAfter(response) <= maxRetryAfter
+		worthRepeating = tokens != nil && x.result.Attempts == 1 && tokens.reject(x.credential)
+	case http.StatusTooManyRequests:
+		worthRepeating = response.Header.Get("Retry-After") != ""
+	case http.StatusServiceUnavailable:
+		worthRepeating = x.service.signer == nil // From AWS it means SlowDown.
+	case http.StatusBadGateway, http.StatusGatewayTimeout:
+		worthRepeating = true
 	}
-	return false
+	return repeatable && worthRepeating && !asksToStop(response.Header) && retryAfter(response) <= maxRetryAfter
 }
 
 // isTransient is false for a fault that would be the same a moment later, or has been waited for already.
@@ -73,21 +79,11 @@ func isTransient(err error) bool {
 	if e, ok := errors.AsType[*net.OpError](err); ok && e.Op == "remote error" { // a TLS alert
 		return false
 	}
+	if strings.Contains(err.Error(), "ENHANCE_YOUR_CALM") { // HTTP/2's 429, for which net/http exports no type
+		return false
+	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	return !untrusted && !errors.Is(err, http.ErrSchemeMismatch)
-}
-
-// retryAfter stops at a day, where the library's own parser overflows into no wait at all.
-func retryAfter(response *http.Response) time.Duration {
-	if response == nil {
-		return 0
-	}
-	text := response.Header.Get("Retry-After")
-	if when, err := http.ParseTime(text); err == nil {
-		return time.Until(when)
-	}
-	seconds, _ := strconv.ParseUint(text, 10, 64) // 0 if it is no number, and the maximum if it is too large
-	return time.Duration(min(seconds, 24*60*60)) * time.Second
 }
 
 // upstreamError is redacted text. It wraps nothing, since what it came from may hold a secret.

@@ -19,33 +19,48 @@ import (
 	"gw/channels"
 )
 
-func TestOnlySafeRequestsAreRetried(t *testing.T) {
+func TestARequestIsRepeatedOnlyIfTheRulesAndTheServerAllowIt(t *testing.T) {
 	for _, test := range []struct {
-		call       call
-		status     int
-		retryAfter string
-		want       uint32
+		call   call
+		status int
+		fields string
+		want   uint32
 	}{
 		{call{}, 503, "", 4},
-		{call{method: "OPTIONS", text: "body"}, 429, "0", 4},
+		{call{method: "OPTIONS", text: "body"}, 429, "Retry-After: 0", 4},
+		{call{}, 502, "X-RateLimit-Remaining: 4999|X-RateLimit-Reset: 1900000000|X-Should-Retry: true", 4},
 		{call{}, 500, "", 1},
 		{call{}, 401, "", 1},
-		{call{}, 429, "3600", 1},
-		{call{}, 429, "99999999999999999999999", 1},
-		{call{}, 503, time.Now().Add(time.Hour).UTC().Format(http.TimeFormat), 1},
+		{call{once: true}, 504, "", 1},
+		{call{once: true}, 429, "Retry-After: 0", 1},
+		{call{}, 429, "", 1},
+		{call{}, 429, "X-RateLimit-Reset: 1", 1},
+		{call{}, 429, "Retry-After: 3600", 1},
+		{call{}, 429, "Retry-After: 99999999999999999999999", 1},
+		{call{}, 429, "Retry-After: 0|X-Should-Retry: false", 1},
+		{call{}, 503, "Retry-After: 30s", 1},
+		{call{}, 503, "Retry-After: " + time.Now().Add(time.Hour).UTC().Format(http.TimeFormat), 1},
+		{call{}, 503, "Date: Mon, 01 Jan 2001 00:00:00 GMT|Retry-After: Mon, 01 Jan 2001 00:01:00 GMT", 1},
+		{call{}, 503, "Stripe-Should-Retry: false", 1},
+		{call{}, 503, "Retry-After-Ms: 800", 1},
+		{call{}, 503, "X-Rate-Limit-Reset: 60", 1},
+		{call{}, 503, "X-RateLimit-Remaining-Tokens: 0|X-RateLimit-Remaining-Requests: 9", 1},
+		{call{}, 503, `RateLimit: "default";r=0;t=30`, 1},
 		{call{input: strings.NewReader("stream")}, 503, "", 1},
-		{call{method: "POST"}, 503, "0", 1},
+		{call{method: "POST"}, 503, "Retry-After: 0", 1},
 		{call{method: "PUT", text: "body"}, 502, "", 1},
 		{call{method: "DELETE"}, 429, "", 1},
 	} {
-		t.Run(fmt.Sprint(test.call.method, test.status), func(t *testing.T) {
+		t.Run(fmt.Sprint(test.call.method, test.status, test.fields), func(t *testing.T) {
 			t.Parallel()
 			var seen atomic.Uint32
 			r := test.call.on(open(t, upstream(t, false, func(w http.ResponseWriter, r *http.Request) {
 				if body, _ := io.ReadAll(r.Body); test.call.input == nil && string(body) != test.call.text {
 					t.Errorf("an attempt's body is %q", body)
 				}
-				w.Header().Set("Retry-After", test.retryAfter)
+				for _, field := range fields(strings.Split(test.fields, "|")...) {
+					w.Header().Set(field.GetName(), field.GetValue())
+				}
 				w.WriteHeader(test.status)
 				fmt.Fprint(w, seen.Add(1))
 			}))).want(t, test.status, fmt.Sprint(test.want))
@@ -89,17 +104,18 @@ func TestHTTP1DoesNotReplayOnAReusedConnection(t *testing.T) {
 			panic(http.ErrAbortHandler)
 		}
 	}))
-	for _, method := range []string{"POST", "DELETE", "GET"} {
+	for _, c := range []call{{method: "POST"}, {method: "DELETE"}, {method: "GET", once: true}, {method: "GET"}} {
 		seen.Store(0)
 		call{}.on(service).want(t, 200, "")
 		// This header makes net/http take any request for safe.
-		r := call{method: method, target: "/drop", headers: []string{"Idempotency-Key: 1"}}.on(service)
-		if method == "GET" {
+		c.target, c.headers = "/drop", []string{"Idempotency-Key: 1"}
+		r := c.on(service)
+		if c.method == "GET" && !c.once {
 			if r.want(t, 200, ""); r.Attempts != 2 {
 				t.Errorf("GET: %d attempts are counted, want 2", r.Attempts)
 			}
 		} else if r.err == nil || !r.Sent || seen.Load() != 1 {
-			t.Errorf("%s: got %+v after %d deliveries", method, r, seen.Load())
+			t.Errorf("%s: got %+v after %d deliveries", c.method, r, seen.Load())
 		}
 	}
 }
@@ -121,8 +137,8 @@ func frameUpstream(t *testing.T, onFrame func(*http2.Framer, http2.Frame)) Confi
 }
 
 func TestHTTP2DoesNotReplayAResetStream(t *testing.T) {
-	for _, code := range []http2.ErrCode{http2.ErrCodeProtocol, http2.ErrCodeRefusedStream, http2.ErrCodeInternal} {
-		for _, body := range []string{"", "body"} {
+	for _, code := range []http2.ErrCode{http2.ErrCodeProtocol, http2.ErrCodeRefusedStream, http2.ErrCodeInternal, http2.ErrCodeEnhanceYourCalm} {
+		for _, c := range []call{{method: "POST"}, {method: "POST", text: "body"}, {once: code != http2.ErrCodeEnhanceYourCalm}} {
 			var seen atomic.Int32
 			service := open(t, frameUpstream(t, func(framer *http2.Framer, frame http2.Frame) {
 				if frame.Header().Type == http2.FrameHeaders {
@@ -130,7 +146,7 @@ func TestHTTP2DoesNotReplayAResetStream(t *testing.T) {
 					_ = framer.WriteRSTStream(frame.Header().StreamID, code)
 				}
 			}))
-			if r := (call{method: "POST", text: body}).on(service); r.err == nil || !r.Sent || seen.Load() != 1 {
+			if r := c.on(service); r.err == nil || !r.Sent || seen.Load() != 1 {
 				t.Errorf("%v: got %+v after %d deliveries", code, r, seen.Load())
 			}
 		}
@@ -216,5 +232,45 @@ func TestAClosedServiceMakesNoFurtherAttempt(t *testing.T) {
 	})))
 	if r := (call{}).on(service.Load()); !errors.Is(r.err, channels.ErrReplaced) || !r.Sent || seen.Load() != 1 {
 		t.Errorf("got %+v after %d requests", r, seen.Load())
+	}
+}
+
+// oauthUpstream is a service whose token endpoint is /token on the same server.
+func oauthUpstream(t *testing.T, handler http.HandlerFunc) *Service {
+	config := upstream(t, false, handler)
+	config.Auth, config.ClientID, config.TokenURL = OAuth2, "app", config.URL+"/token"
+	return open(t, config)
+}
+
+func TestANewTokenDoesNotRepeatAnApprovedRequest(t *testing.T) {
+	var tokens, requests atomic.Int32
+	service := oauthUpstream(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/token" {
+			w.Header().Set("Content-Type", "application/json")
+			fmt.Fprintf(w, `{"access_token": "access-token-%d"}`, tokens.Add(1))
+		} else if requests.Add(1) == 1 {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	})
+	call{once: true}.on(service).want(t, 401, "")
+	call{once: true}.on(service).want(t, 200, "")
+	if tokens.Load() != 2 || requests.Load() != 2 {
+		t.Errorf("%d tokens and %d requests", tokens.Load(), requests.Load())
+	}
+}
+
+func TestATokenRequestIsRepeatedOnlyForAnotherWayToLogIn(t *testing.T) {
+	for _, test := range []struct{ status, actions, want int32 }{{401, 1, 2}, {504, 1, 1}, {429, 5, 1}} {
+		var seen atomic.Int32
+		service := oauthUpstream(t, func(w http.ResponseWriter, _ *http.Request) {
+			seen.Add(1)
+			w.WriteHeader(int(test.status))
+		})
+		for range test.actions {
+			wantNoToken(t, call{}.on(service), fmt.Sprint(test.status))
+		}
+		if seen.Load() != test.want {
+			t.Errorf("%+v: the provider got %d requests", test, seen.Load())
+		}
 	}
 }

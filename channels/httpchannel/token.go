@@ -35,6 +35,21 @@ type token struct {
 	staleAt time.Time
 }
 
+// tokenRefusal is a provider's answer that holds no token, with the wait that it asks for.
+type tokenRefusal struct {
+	error
+	wait time.Duration
+}
+
+// providerWait is how long a token endpoint must be left alone after this reply.
+func providerWait(response *http.Response) time.Duration {
+	wait := retryAfter(response)
+	if wait == longestWait || wait == 0 && response.StatusCode == http.StatusTooManyRequests {
+		return maxPause // It names no time that gw can read.
+	}
+	return wait
+}
+
 // tokenCache holds the short-lived token that a service's secret is exchanged for.
 type tokenCache struct {
 	// fetch obtains a new token. It is never called twice at once.
@@ -106,12 +121,20 @@ func (c *tokenCache) refresh() (*credential, error) {
 		return nil, fmt.Errorf("%w; gw will not ask again for %v", c.failure, pause.Truncate(time.Second)+time.Second)
 	}
 	obtained, err := c.obtain()
-	if c.failure = err; err == nil {
+	if err == nil {
 		c.failures = 0
-	} else if c.failures++; c.failures >= freeFailures {
-		c.retryAt = time.Now().Add(min(time.Second<<min(c.failures-freeFailures, 10), maxPause))
+		return obtained, nil
 	}
-	return obtained, err
+	var pause time.Duration
+	c.failures++
+	if c.failures >= freeFailures {
+		pause = min(time.Second<<min(c.failures-freeFailures, 10), maxPause)
+	}
+	if refusal, ok := errors.AsType[tokenRefusal](err); ok {
+		pause = max(pause, refusal.wait)
+	}
+	c.failure, c.retryAt = err, time.Now().Add(pause)
+	return nil, err
 }
 
 // obtain outlives the action that began it: other actions wait for it, and a reply that is
