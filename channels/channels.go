@@ -15,12 +15,13 @@ type Secrets map[string][]byte
 
 // Streams are an action's input and output. A channel writes only redacted bytes, and writes none
 // after it has returned. When the action's context ends, a blocked Read or Write returns an error.
+// Read and Write must not keep the slice that they are given: it may be one of Buffers.
 type Streams struct {
 	// Input is the body or stdin, or nil for none. A Read may still be blocked when the channel returns.
 	Input io.Reader
 	// InputSize is Input's length, or -1 if that is not known.
 	InputSize int64
-	// Rewind, if set, makes Input start again, so that a safe request can be retried.
+	// Rewind is set if all of Input is in memory, and makes it start again.
 	Rewind func()
 	// Head receives an HTTP reply's status and headers, before any Output.
 	Head   func(*gwv1.HttpResponse) error
@@ -29,12 +30,17 @@ type Streams struct {
 	Stderr io.Writer
 }
 
-// Leash ties an action to its run.
-type Leash interface {
+// Control ties an action to its run.
+type Control interface {
 	// Check is called before every attempt. An error ends the action, and is returned wrapped or as it is.
 	Check() error
 	// Deadline is when the run ends by itself, and a channel that is closed when that changes.
 	Deadline() (time.Time, <-chan struct{})
+	// Contain runs f. If f panics, Contain ends the action's context and returns. An action's timers and
+	// callbacks go through it, also those that fire after the action. See Guard for other work.
+	Contain(f func())
+	// Go runs Contain(f) in a new goroutine. Whoever waits for f must also wait for the action's context.
+	Go(f func())
 }
 
 // Result is what a channel knows of an action. It is meaningful beside an error too.

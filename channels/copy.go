@@ -1,6 +1,7 @@
 package channels
 
 import (
+	"errors"
 	"io"
 	"sync"
 	"time"
@@ -24,7 +25,7 @@ const (
 )
 
 // Copy passes on each piece as it arrives, until output that may be batched proves to be a download.
-func Copy(dst io.Writer, src io.Reader, mayBatch bool) (readErr, writeErr error) {
+func Copy(dst io.Writer, src io.Reader, mayBatch bool, control Control) (readErr, writeErr error) {
 	buf := Buffers.Get(smallBuffer)
 	defer Buffers.Put(buf)
 	for total := 0; ; {
@@ -37,8 +38,9 @@ func Copy(dst io.Writer, src io.Reader, mayBatch bool) (readErr, writeErr error)
 		if err != nil {
 			return UnlessEOF(err), nil
 		}
-		if total += n; mayBatch && total >= ChunkSize && n >= bulkRead {
-			return (&batch{dst: dst}).copy(src)
+		total += n
+		if mayBatch && total >= ChunkSize && n >= bulkRead {
+			return (&batch{dst: dst}).copy(src, control)
 		}
 	}
 }
@@ -55,36 +57,42 @@ type batch struct {
 	err        error
 }
 
-func (b *batch) copy(src io.Reader) (readErr, writeErr error) {
+var errBatchEnded = errors.New("the output was interrupted")
+
+func (b *batch) copy(src io.Reader, control Control) (readErr, writeErr error) {
 	borrowed := Buffers.Get(ChunkSize)
 	defer Buffers.Put(borrowed)
 	b.buf = *borrowed
-	timer := time.AfterFunc(bulkDelay, func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.flush()
-	})
+	timer := time.AfterFunc(bulkDelay, func() { b.locked(func() { control.Contain(b.flush) }) })
 	defer timer.Stop()
+	defer b.locked(func() { b.err = errBatchEnded }) // A timer that has already fired must write nothing.
 	for readErr == nil && writeErr == nil {
 		var n int
 		n, readErr = src.Read(b.buf[b.end:])
-		b.mu.Lock()
-		if b.start == b.end {
-			timer.Reset(bulkDelay)
-		}
-		b.end += n
-		if readErr != nil || b.end-b.start < bulkRead || len(b.buf)-b.end < bulkRead {
-			b.flush()
-			b.start, b.end = 0, 0
-		}
-		writeErr = b.err
-		b.mu.Unlock()
+		b.locked(func() {
+			if b.start == b.end {
+				timer.Reset(bulkDelay)
+			}
+			b.end += n
+			if readErr != nil || b.end-b.start < bulkRead || len(b.buf)-b.end < bulkRead {
+				b.flush()
+				b.start, b.end = 0, 0
+			}
+			writeErr = b.err
+		})
 	}
 	return UnlessEOF(readErr), writeErr
 }
 
+func (b *batch) locked(f func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	f()
+}
+
 func (b *batch) flush() {
 	if b.start < b.end && b.err == nil {
+		b.err = errBatchEnded // This stays if Write panics.
 		_, b.err = b.dst.Write(b.buf[b.start:b.end])
 	}
 	b.start = b.end

@@ -8,6 +8,8 @@ import (
 	"net/http/httptrace"
 	"sync"
 	"time"
+
+	"gw/channels"
 )
 
 // writeGrace is how long a stopped attempt may take to finish a frame on a shared HTTP/2
@@ -19,9 +21,10 @@ var errDropped = errors.New("the upstream dropped the request without a reply")
 // attempt watches one RoundTrip. The transport writes from goroutines that outlive a cancelled
 // call, and repeats requests by itself; an attempt lets it write once, and not at all after stop.
 type attempt struct {
-	done   <-chan struct{}
-	cancel context.CancelCauseFunc
-	trace  httptrace.ClientTrace
+	control channels.Control
+	done    <-chan struct{}
+	cancel  context.CancelCauseFunc
+	trace   httptrace.ClientTrace
 	// upload is the body, if it is streamed.
 	upload *io.PipeReader
 	// alone is set when no other action uses the connection.
@@ -38,9 +41,14 @@ type attempt struct {
 	unwatch func() bool
 }
 
-func newAttempt(ctx context.Context, alone bool) (context.Context, *attempt) {
-	a := &attempt{alone: alone}
-	a.trace = httptrace.ClientTrace{GotConn: a.gotConn, WroteHeaderField: a.writesHeader, WroteRequest: a.wroteRequest}
+func newAttempt(ctx context.Context, alone bool, control channels.Control) (context.Context, *attempt) {
+	a := &attempt{alone: alone, control: control}
+	writesHeader := a.writesHeader // Bound once, as it is called for every field.
+	a.trace = httptrace.ClientTrace{
+		GotConn:          func(info httptrace.GotConnInfo) { control.Contain(func() { a.gotConn(info) }) },
+		WroteHeaderField: func(string, []string) { control.Contain(writesHeader) },
+		WroteRequest:     func(httptrace.WroteRequestInfo) { control.Contain(a.wroteRequest) },
+	}
 	ctx, a.cancel = context.WithCancelCause(ctx)
 	a.done = ctx.Done()
 	return httptrace.WithClientTrace(ctx, &a.trace), a
@@ -68,12 +76,12 @@ func (a *attempt) gotConn(info httptrace.GotConnInfo) {
 	a.wire, a.http2 = w, http2
 	if a.upload != nil && !http2 {
 		// The transport reports a lost connection only after its read of the body has returned.
-		a.unwatch = context.AfterFunc(w.life, func() { a.upload.CloseWithError(errDropped) })
+		a.unwatch = context.AfterFunc(w.ctx, func() { a.control.Contain(func() { a.upload.CloseWithError(errDropped) }) })
 	}
 }
 
 // writesHeader runs after HTTP/2's last look at the context, and before the first byte leaves.
-func (a *attempt) writesHeader(string, []string) {
+func (a *attempt) writesHeader() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
@@ -84,7 +92,7 @@ func (a *attempt) writesHeader(string, []string) {
 	}
 }
 
-func (a *attempt) wroteRequest(httptrace.WroteRequestInfo) {
+func (a *attempt) wroteRequest() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !a.wrote && a.idle != nil {
@@ -101,9 +109,9 @@ func (a *attempt) sent() bool {
 }
 
 // stop returns once nothing more of the request can be written.
-func (a *attempt) stop() { a.stopping.Do(a.silence) }
+func (a *attempt) stop() { a.stopping.Do(a.stopWriting) }
 
-func (a *attempt) silence() {
+func (a *attempt) stopWriting() {
 	a.cancel(nil)
 	a.mu.Lock()
 	a.stopped = true

@@ -55,7 +55,8 @@ func (c *awsChunks) Read(p []byte) (int, error) {
 // nextChunk reads up to the next data, and returns what stands there in an unsigned body.
 func (c *awsChunks) nextChunk() (framing string, err error) {
 	if c.begun {
-		if framing, err = c.line(); err != nil {
+		framing, err = c.line()
+		if err != nil {
 			return "", err
 		}
 		if framing != "\r\n" {
@@ -68,16 +69,19 @@ func (c *awsChunks) nextChunk() (framing string, err error) {
 		return "", err
 	}
 	size, _, _ := strings.Cut(strings.TrimSpace(line), ";")
-	if c.left, err = strconv.ParseUint(size, 16, 63); err != nil {
+	c.left, err = strconv.ParseUint(size, 16, 63)
+	if err != nil {
 		return "", errAWSChunks
 	}
-	if framing += size + "\r\n"; c.left > 0 {
+	framing += size + "\r\n"
+	if c.left > 0 {
 		return framing, nil
 	}
 	c.ended = true
 	trailers, err := io.ReadAll(io.LimitReader(c.source, maxAWSTrailers))
 	for trailer := range strings.Lines(string(trailers)) {
-		if trailer = strings.TrimSpace(trailer); trailer != "" && !strings.HasPrefix(trailer, trailerSignatureHeader) {
+		trailer = strings.TrimSpace(trailer)
+		if trailer != "" && !strings.HasPrefix(trailer, trailerSignatureHeader) {
 			framing += trailer + "\r\n"
 		}
 	}

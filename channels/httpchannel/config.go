@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"gw/channels"
+	"gw/channels/netdial"
 	"gw/channels/textfile"
 )
 
@@ -203,7 +204,7 @@ func (c *Config) checkConnection() error {
 	case c.base.Scheme != "https" || strings.HasPrefix(c.TokenURL, "http:"):
 		return keyErrorf("proxy", "it would see the credential of an http:// address; remove it, or use https://")
 	}
-	via, err := channels.ParseProxy(c.Proxy)
+	via, err := netdial.ParseProxy(c.Proxy)
 	if err != nil {
 		return &channels.KeyError{Key: "proxy", Err: err}
 	}

@@ -30,7 +30,8 @@ func contentCodings(header http.Header) ([]string, error) {
 	var codings []string
 	for _, list := range header["Content-Encoding"] {
 		for coding := range strings.SplitSeq(strings.ToLower(list), ",") {
-			switch coding = strings.TrimSpace(coding); coding {
+			coding = strings.TrimSpace(coding)
+			switch coding {
 			case "", "identity", "none", "utf-8", "aws-chunked": // what servers put on a plain body
 			case "gzip", "x-gzip", "deflate", "br", "zstd":
 				codings = append(codings, coding)

@@ -20,7 +20,7 @@ import (
 type exchange struct {
 	service   *Service
 	request   *Request
-	leash     channels.Leash
+	control   channels.Control
 	payload   payload
 	transport *http.Transport
 	result    channels.Result
@@ -51,9 +51,10 @@ func (x *exchange) run(ctx context.Context, streams channels.Streams) error {
 	defer x.service.pool.put(x.transport)
 	defer x.endAttempt()
 
-	// The client sees neither the path nor a header, so it has nothing to log, quote or forward.
-	outline := (&http.Request{Method: x.request.Method, URL: x.service.config.base, Header: http.Header{}}).WithContext(context.WithValue(ctx, exchangeKey{}, x))
-	response, err := x.service.client.Do(&retryablehttp.Request{Request: outline})
+	// The retrying client gets a stub with no path or header, so that it cannot log, quote or forward
+	// a credential. try builds the real request.
+	stub := (&http.Request{Method: x.request.Method, URL: x.service.config.base, Header: http.Header{}}).WithContext(context.WithValue(ctx, exchangeKey{}, x))
+	response, err := x.service.client.Do(&retryablehttp.Request{Request: stub})
 	if x.refusal != nil {
 		return x.refusal
 	}
@@ -64,7 +65,7 @@ func (x *exchange) run(ctx context.Context, streams channels.Streams) error {
 		response.Header["Location"] = x.location
 	}
 	if err := x.relay(response, streams); err != nil {
-		go response.Body.Close() // this can wait for a stalled HTTP/2 connection
+		x.control.Go(func() { response.Body.Close() }) // This can wait for a stalled HTTP/2 connection
 		return err
 	}
 	x.endAttempt()
@@ -76,8 +77,8 @@ func (x *exchange) run(ctx context.Context, streams channels.Streams) error {
 // client would call on everyone's connections whenever one request gives up.
 type attemptTripper struct{}
 
-func (attemptTripper) RoundTrip(outline *http.Request) (*http.Response, error) {
-	ctx := outline.Context()
+func (attemptTripper) RoundTrip(stub *http.Request) (*http.Response, error) {
+	ctx := stub.Context()
 	return ctx.Value(exchangeKey{}).(*exchange).try(ctx)
 }
 
@@ -108,7 +109,7 @@ func (x *exchange) try(ctx context.Context) (*http.Response, error) {
 
 // obtainCredential checks the run, and returns the credential for the next attempt.
 func (x *exchange) obtainCredential(ctx context.Context) (*credential, error) {
-	if err := x.leash.Check(); err != nil {
+	if err := x.control.Check(); err != nil {
 		return nil, err
 	}
 	service := x.service
@@ -129,7 +130,7 @@ func (x *exchange) obtainCredential(ctx context.Context) (*credential, error) {
 	if service.pool.closed.Load() {
 		return nil, channels.ErrReplaced
 	}
-	return token, x.leash.Check()
+	return token, x.control.Check()
 }
 
 // begin builds an attempt's request.
@@ -149,22 +150,22 @@ func (x *exchange) begin(ctx context.Context) (_ *http.Request, err error) {
 	}
 	x.credential.addTo(&request)
 	if x.service.signer != nil {
-		if err = x.service.signer.sign(ctx, request, time.Now()); err != nil {
+		if err := x.service.signer.sign(ctx, request, time.Now()); err != nil {
 			return nil, err
 		}
 	}
 
-	attemptCtx, a := newAttempt(ctx, x.payload.large())
+	attemptCtx, a := newAttempt(ctx, x.payload.large(), x.control)
 	x.attempt = a
 	if x.payload.stream != nil {
-		body := x.payload.newUpload()
+		body := x.payload.newUpload(x.control)
 		request.Body, a.upload = body, body.PipeReader
 	} else if x.payload.size > 0 {
 		request.Body = io.NopCloser(x.payload.reader())
 	}
 	if request.Body != nil {
-		// The transport can be too busy with a body to notice the context.
-		x.unwatch = context.AfterFunc(ctx, a.stop)
+		// While the transport is blocked on a body, it does not notice that the context has ended.
+		x.unwatch = context.AfterFunc(ctx, func() { x.control.Contain(a.stop) })
 	}
 	return request.WithContext(attemptCtx), nil
 }

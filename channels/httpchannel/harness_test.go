@@ -28,13 +28,16 @@ const secret = "tok_9fQ2xLm7Zr4Vb8Nc1Kd5Hs3W"
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// leash is a run whose check is a function.
-type leash func() error
+// control is a run whose check is a function.
+type control struct {
+	channels.Guard
+	check func() error
+}
 
-func (l leash) Check() error                         { return l() }
-func (leash) Deadline() (time.Time, <-chan struct{}) { return time.Time{}, nil }
+func (c control) Check() error                         { return c.check() }
+func (control) Deadline() (time.Time, <-chan struct{}) { return time.Time{}, nil }
 
-var active leash = func() error { return nil }
+var active = control{func(err error) { panic(err) }, func() error { return nil }}
 
 type writerFunc func([]byte) (int, error)
 
@@ -156,7 +159,7 @@ type call struct {
 	input          io.Reader // or a stream,
 	size           int64     // of unknown size unless this is set
 	output         io.Writer
-	leash          leash
+	check          func() error
 }
 
 type reply struct {
@@ -189,10 +192,12 @@ func (c call) on(s *Service) reply {
 	if c.output == nil {
 		streams.Output = &body
 	}
-	if c.leash == nil {
-		c.leash = active
+	if c.check == nil {
+		c.check = active.check
 	}
-	r.Result, r.err = s.Do(cmp.Or(c.ctx, context.Background()), request, streams, c.leash)
+	ctx, cut := context.WithCancelCause(cmp.Or(c.ctx, context.Background()))
+	defer cut(nil)
+	r.Result, r.err = s.Do(ctx, request, streams, control{channels.Guard(cut), c.check})
 	r.body = body.String()
 	return r
 }

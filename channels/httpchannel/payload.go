@@ -72,12 +72,13 @@ type upload struct {
 	*io.PipeReader
 	payload *payload
 	sink    *io.PipeWriter
+	control channels.Control
 	pumping bool
 }
 
-func (p *payload) newUpload() *upload {
+func (p *payload) newUpload(control channels.Control) *upload {
 	source, sink := io.Pipe()
-	return &upload{PipeReader: source, payload: p, sink: sink}
+	return &upload{PipeReader: source, payload: p, sink: sink, control: control}
 }
 
 func (u *upload) Read(b []byte) (int, error) {
@@ -86,7 +87,7 @@ func (u *upload) Read(b []byte) (int, error) {
 			return 0, errDropped
 		}
 		u.pumping = true
-		go u.pump()
+		u.control.Go(u.pump)
 	}
 	return u.PipeReader.Read(b)
 }
@@ -123,7 +124,8 @@ type sizedReader struct {
 
 func (r *sizedReader) Read(p []byte) (int, error) {
 	n, err := r.source.Read(p)
-	if r.read += int64(n); r.read == r.size && err == nil {
+	r.read += int64(n)
+	if r.read == r.size && err == nil {
 		var extra int
 		extra, err = io.ReadAtLeast(r.source, make([]byte, 1), 1)
 		r.read += int64(extra)

@@ -47,7 +47,7 @@ func (x *exchange) relayBody(response *http.Response, codings []string, output i
 	var writeErr error
 	if readErr == nil {
 		events := strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream")
-		readErr, writeErr = channels.Copy(redacted, body, !events)
+		readErr, writeErr = channels.Copy(redacted, body, !events, x.control)
 	}
 	if writeErr != nil {
 		return writeErr

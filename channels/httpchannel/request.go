@@ -108,7 +108,8 @@ func (c *Config) prepareHeader(headers []*gwv1.Header) (http.Header, error) {
 	for _, h := range headers {
 		name, value := h.GetName(), strings.Trim(h.GetValue(), " \t")
 		// HTTP/2 counts 32 bytes for each field, which also bounds their number.
-		if size += len(name) + len(value) + 32; size > maxHeaderSize {
+		size += len(name) + len(value) + 32
+		if size > maxHeaderSize {
 			return nil, fmt.Errorf("the headers are over the limit of %d KiB; send the data in the body", maxHeaderSize>>10)
 		}
 		if !httpguts.ValidHeaderFieldName(name) {

@@ -33,7 +33,7 @@ func newRetryClient() *retryablehttp.Client {
 			if !ctx.Value(exchangeKey{}).(*exchange).shouldRetry(response, err) {
 				return false, nil
 			}
-			// A reply that would have been retried is no result, so a cut must not make it one.
+			// If the action is cut off now, fail it. Do not pass on a reply that was to be retried.
 			return ctx.Err() == nil, ctx.Err()
 		},
 		Backoff: func(_, _ time.Duration, retries int, response *http.Response) time.Duration {

@@ -85,7 +85,7 @@ func TestEveryAttemptChecksTheRun(t *testing.T) {
 	}))
 	ended := errors.New("ended")
 	for _, wantSent := range []bool{true, false} {
-		r := call{leash: func() error {
+		r := call{check: func() error {
 			if seen.Load() > 0 {
 				return ended
 			}

@@ -69,8 +69,8 @@ func New(config *Config, options Options) (*Service, error) {
 
 // Do sends a prepared request and passes the redacted reply to streams. Once it has returned,
 // nothing more of the request can be written to the network.
-func (s *Service) Do(ctx context.Context, request *Request, streams channels.Streams, leash channels.Leash) (channels.Result, error) {
-	x := &exchange{service: s, request: request, leash: leash}
+func (s *Service) Do(ctx context.Context, request *Request, streams channels.Streams, control channels.Control) (channels.Result, error) {
+	x := &exchange{service: s, request: request, control: control}
 	err := x.run(ctx, streams)
 	if _, failed := errors.AsType[upstreamError](err); failed && ctx.Err() != nil {
 		err = context.Cause(ctx)

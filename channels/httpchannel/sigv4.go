@@ -128,7 +128,8 @@ func unsignChunks(header http.Header, body *payload, trailer bool) (hash string,
 	codings := strings.FieldsFunc(strings.Join(header["Content-Encoding"], ","), func(r rune) bool { return r == ',' || r == ' ' })
 	header.Del("Content-Encoding")
 	header.Del(decodedLengthHeader)
-	if codings = slices.DeleteFunc(codings, func(coding string) bool { return coding == "aws-chunked" }); len(codings) > 0 {
+	codings = slices.DeleteFunc(codings, func(coding string) bool { return coding == "aws-chunked" })
+	if len(codings) > 0 {
 		header.Set("Content-Encoding", strings.Join(codings, ","))
 	}
 	body.stream, body.size = &sizedReader{source: chunks, size: int64(size)}, int64(size)

@@ -229,13 +229,13 @@ func TestStoppedAttemptCannotBeginToWrite(t *testing.T) {
 		conn, err := net.Dial("tcp", listen(t, func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }))
 		must(t, err)
 		w := newWire(conn)
-		_, a := newAttempt(t.Context(), false)
+		_, a := newAttempt(t.Context(), false, active)
 		if !http2 {
 			w.claim(a.done)
 		}
 		a.wire, a.http2 = w, http2
 		a.stop()
-		a.writesHeader("Host", nil)
+		a.writesHeader()
 		if _, err := w.Write([]byte("POST")); err == nil || a.sent() {
 			t.Errorf("HTTP/2 %v: the write gives %v, and sent is %v", http2, err, a.sent())
 		}
@@ -250,7 +250,7 @@ func TestStopBarsHTTP1UntilTheNextAttemptHasTheConnection(t *testing.T) {
 	defer w.Close()
 	var attempts [3]*attempt
 	for i := range attempts {
-		_, attempts[i] = newAttempt(t.Context(), false)
+		_, attempts[i] = newAttempt(t.Context(), false, active)
 	}
 	attempts[0].gotConn(httptrace.GotConnInfo{Conn: w})
 	attempts[0].stop()
@@ -271,7 +271,7 @@ func TestHTTP1WritesNothingOnceTheActionIsCut(t *testing.T) {
 	w := newWire(conn)
 	defer w.Close()
 	action, cut := context.WithCancel(t.Context())
-	_, a := newAttempt(action, false)
+	_, a := newAttempt(action, false, active)
 	a.gotConn(httptrace.GotConnInfo{Conn: w})
 	_, err = w.Write([]byte("in time"))
 	must(t, err)

@@ -14,14 +14,15 @@ import (
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
+	"gw/channels"
 	"gw/channels/redact"
 	gwv1 "gw/proto/gw/v1"
 )
 
 const (
-	maxLasting   = 16
-	maxToken     = 64 << 10
-	tokenTimeout = 30 * time.Second
+	maxUnexpiring = 16
+	maxToken      = 64 << 10
+	tokenTimeout  = 30 * time.Second
 	// tokenMargin is how long before its expiry a token is replaced, unless that is half its life.
 	tokenMargin = time.Minute
 	// After freeFailures in a row, the pause before the next fetch doubles from a second up to maxPause.
@@ -60,8 +61,8 @@ type tokenCache struct {
 
 	current  atomic.Pointer[token]
 	fetching singleflight.Group
-	// lasting are the latest tokens with no expiry, which the redactor would otherwise keep for ever.
-	lasting [][]byte
+	// unexpiring are the latest tokens with no expiry, which the redactor would otherwise keep for ever.
+	unexpiring [][]byte
 	// rejections keeps a path that always answers 401 from minting a token for every request.
 	rejections *rate.Limiter
 	// failures counts the fetches that failed in a row. The last one's error stands until retryAt.
@@ -120,7 +121,11 @@ func (c *tokenCache) refresh() (*credential, error) {
 	if pause := time.Until(c.retryAt); pause > 0 {
 		return nil, fmt.Errorf("%w; gw will not ask again for %v", c.failure, pause.Truncate(time.Second)+time.Second)
 	}
-	obtained, err := c.obtain()
+	var obtained *credential
+	err := channels.Catch(func() (err error) { // singleflight would end the process on a panic.
+		obtained, err = c.obtain()
+		return err
+	})
 	if err == nil {
 		c.failures = 0
 		return obtained, nil
@@ -154,10 +159,11 @@ func (c *tokenCache) obtain() (*credential, error) {
 		t.credential = basicCredential(c.username, fetched.AccessToken)
 	}
 	values := t.values()
-	if t.keys = c.redactor.AddUntil(fetched.Expiry, values...); fetched.Expiry.IsZero() {
-		c.lasting = append(slices.DeleteFunc(c.lasting, func(old []byte) bool { return slices.Contains(t.secrets, string(old)) }), values...)
-		for ; len(c.lasting) > maxLasting; c.lasting = c.lasting[1:] {
-			c.redactor.Retire(c.lasting[0])
+	t.keys = c.redactor.AddUntil(fetched.Expiry, values...)
+	if fetched.Expiry.IsZero() {
+		c.unexpiring = append(slices.DeleteFunc(c.unexpiring, func(old []byte) bool { return slices.Contains(t.secrets, string(old)) }), values...)
+		for ; len(c.unexpiring) > maxUnexpiring; c.unexpiring = c.unexpiring[1:] {
+			c.redactor.Retire(c.unexpiring[0])
 		}
 	} else {
 		t.staleAt = fetched.Expiry.Add(-min(tokenMargin, time.Until(fetched.Expiry)/2)).Round(0)

@@ -272,12 +272,12 @@ func TestHugeTokenIsRefused(t *testing.T) {
 func TestTokensWithoutExpiryDoNotPileUp(t *testing.T) {
 	p, service := newProvider(t, "")
 	p.change(func() { p.lifetime = 0 })
-	for range maxLasting + 2 {
+	for range maxUnexpiring + 2 {
 		service.tokens.current.Store(nil)
 		call{}.on(service).want(t, 200, redact.Marker+" ")
 	}
-	if kept := service.tokens.lasting; len(kept) != maxLasting || string(kept[maxLasting-1]) != p.access {
-		t.Errorf("%d tokens are kept, want the latest %d", len(kept), maxLasting)
+	if kept := service.tokens.unexpiring; len(kept) != maxUnexpiring || string(kept[maxUnexpiring-1]) != p.access {
+		t.Errorf("%d tokens are kept, want the latest %d", len(kept), maxUnexpiring)
 	}
 }
 

@@ -11,11 +11,12 @@ import (
 	"time"
 
 	"gw/channels"
+	"gw/channels/netdial"
 )
 
 const (
 	maxIdleConns       = 1024
-	maxIdleLanes       = 64
+	maxIdleDedicated   = 64
 	maxReplyHeaderSize = 256 << 10
 )
 
@@ -26,7 +27,8 @@ func newTransport(config *Config, options Options) (*http.Transport, error) {
 	}
 	var via *url.URL
 	if config.Proxy != "" {
-		if via, err = channels.ParseProxy(config.Proxy); err != nil {
+		via, err = netdial.ParseProxy(config.Proxy)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -37,7 +39,12 @@ func newTransport(config *Config, options Options) (*http.Transport, error) {
 	}
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			conn, err := channels.Dial(ctx, address, via)
+			var conn net.Conn
+			// The transport dials in a goroutine of its own, for whichever action needs a connection next.
+			err := channels.Catch(func() (err error) {
+				conn, err = netdial.Dial(ctx, address, via)
+				return err
+			})
 			if err != nil {
 				return nil, &dialError{err}
 			}
@@ -63,30 +70,30 @@ type dialError struct{ error }
 
 func (e *dialError) Unwrap() error { return e.error }
 
-// pool holds a service's connections. A large upload gets a lane, a transport that it has to itself,
+// pool holds a service's connections. A large upload gets a dedicated transport,
 // so that its HTTP/2 connection can be cut without harming another action, and holds none up.
 type pool struct {
 	shared *http.Transport
 	closed atomic.Bool
 
-	mu    sync.Mutex
-	lanes []*http.Transport
+	mu        sync.Mutex
+	dedicated []*http.Transport
 }
 
 func newPool(transport *http.Transport) *pool { return &pool{shared: transport} }
 
-func (p *pool) take(lane bool) *http.Transport {
-	if !lane {
+func (p *pool) take(dedicated bool) *http.Transport {
+	if !dedicated {
 		return p.shared
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	last := len(p.lanes) - 1
+	last := len(p.dedicated) - 1
 	if last < 0 {
 		return p.shared.Clone()
 	}
-	transport := p.lanes[last]
-	p.lanes = p.lanes[:last]
+	transport := p.dedicated[last]
+	p.dedicated = p.dedicated[:last]
 	return transport
 }
 
@@ -96,21 +103,21 @@ func (p *pool) put(transport *http.Transport) {
 	}
 }
 
-func (p *pool) keep(lane *http.Transport) bool {
+func (p *pool) keep(transport *http.Transport) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed.Load() || len(p.lanes) == maxIdleLanes {
+	if p.closed.Load() || len(p.dedicated) == maxIdleDedicated {
 		return false
 	}
-	p.lanes = append(p.lanes, lane)
+	p.dedicated = append(p.dedicated, transport)
 	return true
 }
 
 func (p *pool) close() {
 	p.mu.Lock()
 	p.closed.Store(true)
-	idle := p.lanes
-	p.lanes = nil
+	idle := p.dedicated
+	p.dedicated = nil
 	p.mu.Unlock()
 	for _, transport := range append(idle, p.shared) {
 		closeIdle(transport)
@@ -120,5 +127,5 @@ func (p *pool) close() {
 // closeIdle looks twice, because HTTP/2 forgets a stream a moment after its action has ended.
 func closeIdle(transport *http.Transport) {
 	transport.CloseIdleConnections()
-	time.AfterFunc(time.Second, transport.CloseIdleConnections)
+	time.AfterFunc(time.Second, func() { channels.Guard(func(error) {}).Contain(transport.CloseIdleConnections) })
 }

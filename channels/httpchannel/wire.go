@@ -9,21 +9,21 @@ import (
 // wire is the connection beneath TLS, where writing can be stopped for certain.
 type wire struct {
 	net.Conn
-	// life ends when the connection is closed.
-	life    context.Context
+	// ctx ends when the connection is closed.
+	ctx     context.Context
 	end     context.CancelFunc
 	closing sync.Once
 
 	mu sync.Mutex
-	// owner is the end of the attempt that has an HTTP/1 connection, or had it last. Nothing is written
-	// once it has come, not even TLS's goodbye: a cut is no clean close.
+	// owner is closed when the latest attempt on an HTTP/1 connection ends. After that nothing is
+	// written, not even TLS's close_notify, which would make a cut-off request look complete.
 	owner   <-chan struct{}
 	writing bool
 }
 
 func newWire(conn net.Conn) *wire {
 	w := &wire{Conn: conn}
-	w.life, w.end = context.WithCancel(context.Background())
+	w.ctx, w.end = context.WithCancel(context.Background())
 	return w
 }
 

@@ -98,7 +98,8 @@ func (d *decoder) peel(c char) char {
 	case '&':
 		return d.entity()
 	}
-	if c = d.next(); c == '%' || c == '&' {
+	c = d.next()
+	if c == '%' || c == '&' {
 		c = d.unnest(c, '\\')
 	}
 	switch c {
@@ -107,7 +108,8 @@ func (d *decoder) peel(c char) char {
 	case 'U':
 		return d.hex(8)
 	case 'u':
-		if c = d.hex(4); utf16.IsSurrogate(rune(c)) {
+		c = d.hex(4)
+		if utf16.IsSurrogate(rune(c)) {
 			return d.pair(c)
 		}
 		return c
@@ -165,7 +167,8 @@ func (d *decoder) hex(length int) (value char) {
 func (d *decoder) pair(first char) char {
 	c := d.inner('\\')
 	for layer := 0; c == '\\' && layer < maxLayers; layer++ {
-		if c = d.inner('\\'); c == 'u' {
+		c = d.inner('\\')
+		if c == 'u' {
 			c = d.hex(4)
 		}
 	}
@@ -190,7 +193,8 @@ func (d *decoder) entity() char {
 			return invalid
 		}
 	}
-	if c = entities()[string(name)]; c == 0 {
+	c = entities()[string(name)]
+	if c == 0 {
 		return invalid
 	}
 	return c
@@ -203,7 +207,8 @@ func (d *decoder) numbered() (value char) {
 	}
 	for length := 0; c != ';'; c, length = d.inner(invalid), length+1 {
 		n := char(digits[byte(c)] - 1)
-		if value = value*base + n; c > 'z' || n >= base || value > utf8.MaxRune || length == 8 {
+		value = value*base + n
+		if c > 'z' || n >= base || value > utf8.MaxRune || length == 8 {
 			return invalid
 		}
 	}

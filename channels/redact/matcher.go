@@ -91,7 +91,8 @@ func (t *thread) advance(text []byte) bool {
 	if !t.step(text[t.at]) {
 		return false
 	}
-	if t.at++; t.node.plain {
+	t.at++
+	if t.node.plain {
 		n := commonPrefix(t.node.path[t.depth:], text[t.at:])
 		t.depth, t.at = t.depth+n, t.at+n
 	}

@@ -162,7 +162,8 @@ func (r *Redactor) String(text string) string {
 func (r *Redactor) find(text []byte) []span {
 	now, s := r.current.Load(), search{text: text, final: true}
 	s.run(now.long)
-	if s.run(now.short); s.steps < 0 {
+	s.run(now.short)
+	if s.steps < 0 {
 		return []span{{0, int64(len(text))}}
 	}
 	return s.found

@@ -81,7 +81,8 @@ func (w *Writer) pass(p []byte, final bool) error {
 	if w.unsure {
 		halves = slices.DeleteFunc(slices.Clone(w.search.tails), func(t tail) bool { return len(t.spells) < minInStream || !w.begins(t.spells, true) })
 	}
-	if w.scan(p, final); w.search.steps < 0 {
+	w.scan(p, final)
+	if w.search.steps < 0 {
 		return errAmbiguous
 	}
 	for _, t := range halves {
@@ -106,7 +107,8 @@ func (w *Writer) pass(p []byte, final bool) error {
 	var err error
 	if len(out) > 0 {
 		var n int
-		if n, err = w.dst.Write(out); err == nil && n < len(out) {
+		n, err = w.dst.Write(out)
+		if err == nil && n < len(out) {
 			err = io.ErrShortWrite
 		}
 	}
@@ -128,7 +130,8 @@ func (w *Writer) scan(p []byte, final bool) {
 			return
 		}
 		open := slices.ContainsFunc(s.tails, func(t tail) bool { return t.start < w.size })
-		if s.tails = s.tails[:0]; !open {
+		s.tails = s.tails[:0]
+		if !open {
 			break
 		}
 	}

@@ -19,7 +19,7 @@ import (
 const (
 	// stopTimeout is how long the host gets to confirm a stop.
 	stopTimeout = 3 * time.Second
-	// writeGrace is how long a write that is under way may hold up silence.
+	// writeGrace is how long a write that is under way may hold up stopWriting.
 	writeGrace = 15 * time.Millisecond
 	// termGrace is the time between TERM and KILL, as in watcher.sh.
 	termGrace = 200 * time.Millisecond
@@ -30,7 +30,7 @@ const (
 type action struct {
 	*session
 	id             string
-	leash          channels.Leash
+	control        channels.Control
 	input          io.Reader
 	stdout, stderr *sink
 
@@ -52,8 +52,8 @@ const (
 	started
 )
 
-func newAction(ctx context.Context, s *session, streams channels.Streams, leash channels.Leash, r *redact.Redactor) *action {
-	a := &action{session: s, id: rand.Text(), leash: leash, input: streams.Input, writing: make(chan struct{}, 1)}
+func newAction(ctx context.Context, s *session, streams channels.Streams, control channels.Control, r *redact.Redactor) *action {
+	a := &action{session: s, id: rand.Text(), control: control, input: streams.Input, writing: make(chan struct{}, 1)}
 	a.ctx, a.cut = context.WithCancelCause(ctx)
 	a.stdout, a.stderr = a.newSink(r, streams.Output), a.newSink(r, streams.Stderr)
 	return a
@@ -62,27 +62,27 @@ func newAction(ctx context.Context, s *session, streams channels.Streams, leash 
 func (a *action) perform(command string, result *channels.Result) error {
 	defer a.cut(nil)
 	finished := make(chan struct{})
-	go func() {
+	a.control.Go(func() {
 		if err := a.run(command); err != nil {
 			a.cut(err)
 			return
 		}
 		close(finished)
-	}()
+	})
 	select {
 	case <-finished:
-		go func() {
+		a.conn.guard.Go(func() {
 			if watcher := a.conn.watcher; watcher != nil {
 				watcher.forget(a.id)
 			}
 			a.close()
-		}()
+		})
 		result.Sent, result.Status, result.Signal = true, a.status, a.signal
 		return errors.Join(a.stdout.end(true), a.stderr.end(true))
 	case <-a.ctx.Done():
 		sent, remoteStop := a.stop()
 		result.Sent, result.RemoteStop = sent, remoteStop
-		go a.close()
+		a.conn.guard.Go(a.close)
 		_, _ = a.stdout.end(false), a.stderr.end(false)
 		return context.Cause(a.ctx)
 	}
@@ -109,16 +109,27 @@ func (a *action) run(command string) error {
 	}
 	var stdout, stderr io.Reader = a, a.Stderr()
 	if watcher == nil {
-		go a.forwardInput()
-	} else if stdout, stderr, err = a.passGate(prefix); err != nil {
-		return err
+		a.control.Go(a.forwardInput)
+	} else {
+		stdout, stderr, err = a.passGate(prefix)
+		if err != nil {
+			return err
+		}
 	}
 	// The two share one window, so leaving either unread would stall the other.
-	var pumps sync.WaitGroup
-	pumps.Go(func() { a.stderr.forward(stderr) })
+	stderrDone := make(chan struct{})
+	a.control.Go(func() {
+		a.stderr.forward(stderr)
+		close(stderrDone) // Not deferred: after a panic the output is not complete.
+	})
 	a.stdout.forward(stdout)
-	pumps.Wait()
-	if <-a.ended; a.status == nil {
+	select {
+	case <-stderrDone:
+	case <-a.ctx.Done():
+		return context.Cause(a.ctx)
+	}
+	<-a.ended
+	if a.status == nil {
 		return a.lost()
 	}
 	return context.Cause(a.ctx)
@@ -141,7 +152,7 @@ func (a *action) passGate(prefix string) (stdout, stderr io.Reader, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	deadline, changed := a.leash.Deadline()
+	deadline, changed := a.control.Deadline()
 	if a.conn.watcher.watch(a.id, pid, deadline) != nil {
 		return nil, nil, a.lost()
 	}
@@ -157,8 +168,8 @@ func (a *action) passGate(prefix string) (stdout, stderr io.Reader, err error) {
 		}
 		return nil, nil, err
 	}
-	go a.followDeadline(changed)
-	go a.forwardInput()
+	a.control.Go(func() { a.followDeadline(changed) })
+	a.control.Go(a.forwardInput)
 	return stdout, a.Stderr(), nil
 }
 
@@ -169,7 +180,7 @@ func (a *action) followDeadline(changed <-chan struct{}) {
 			return
 		case <-changed:
 			var deadline time.Time
-			deadline, changed = a.leash.Deadline()
+			deadline, changed = a.control.Deadline()
 			a.conn.watcher.move(a.id, deadline)
 		}
 	}
@@ -177,7 +188,7 @@ func (a *action) followDeadline(changed <-chan struct{}) {
 
 // begin sends a step towards starting the command, if the run still allows it.
 func (a *action) begin(next stage, step func() error) error {
-	if err := a.leash.Check(); err != nil {
+	if err := a.control.Check(); err != nil {
 		return err
 	}
 	a.mu.Lock()
@@ -194,7 +205,7 @@ func (a *action) reached() stage {
 	return a.stage
 }
 
-// send is the way out for every byte of the action. It is shut once the action is cut off.
+// send makes every write of the action to the host, one at a time. It fails once the action is cut off.
 func (a *action) send(write func() error) error {
 	a.writing <- struct{}{}
 	defer func() { <-a.writing }()
@@ -221,16 +232,16 @@ func (a *action) lost() error {
 // stdin close takes a part of the input for the whole.
 func (a *action) stop() (sent bool, _ gwv1.RemoteStop) {
 	if stage := a.reached(); stage != started {
-		a.silence()
+		a.stopWriting()
 		return stage != unsent, gwv1.RemoteStop_REMOTE_STOP_UNSPECIFIED
 	}
 	gone := make(chan bool, 1)
 	if watcher := a.conn.watcher; watcher != nil {
-		go watcher.stop(a.id, gone)
+		a.conn.guard.Go(func() { watcher.stop(a.id, gone) })
 	} else {
-		go a.signalCommand(gone)
+		a.control.Go(func() { a.signalCommand(gone) })
 	}
-	a.silence()
+	a.stopWriting()
 	select {
 	case confirmed := <-gone:
 		if confirmed {
@@ -242,10 +253,10 @@ func (a *action) stop() (sent bool, _ gwv1.RemoteStop) {
 	return true, gwv1.RemoteStop_REMOTE_STOP_UNCONFIRMED
 }
 
-// silence waits for the write that is under way, if any. One that waits for the host to make room
-// can only be ended by closing the session; the stop is ahead of that on the wire. One that blocks
-// even the close is in the hands of the connection already, like the bytes before it.
-func (a *action) silence() {
+// stopWriting waits for the write that is under way, if any. If that is blocked because the host is not
+// reading, stopWriting closes the session; the request to stop has been sent before. If even the close
+// blocks, the bytes are already queued on the connection and cannot be taken back.
+func (a *action) stopWriting() {
 	select {
 	case a.writing <- struct{}{}:
 		<-a.writing
@@ -253,13 +264,13 @@ func (a *action) silence() {
 	case <-time.After(writeGrace):
 	}
 	closed := make(chan struct{})
-	go func() {
+	a.control.Go(func() {
 		if a.conn.watcher == nil {
 			_, _ = request(a, "signal", false, "KILL") // nothing can follow the close
 		}
 		a.Close()
 		close(closed)
-	}()
+	})
 	closesWithin(closed, writeGrace)
 }
 

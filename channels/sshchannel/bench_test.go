@@ -28,7 +28,7 @@ func BenchmarkDo(b *testing.B) {
 		input         []byte
 	}{{"true", "true", nil}, {"down", "cat $HOME/data", nil}, {"up", "cat >/dev/null", data}} {
 		b.Run(c.name, func(b *testing.B) {
-			l, before := newLeash(), cpu()
+			l, before := newControl(), cpu()
 			for b.Loop() {
 				if _, err := s.Do(b.Context(), c.command, channels.Streams{Input: bytes.NewReader(c.input), Output: io.Discard}, l); err != nil {
 					b.Fatal(err)

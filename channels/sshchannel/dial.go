@@ -11,24 +11,28 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"gw/channels"
+	"gw/channels/netdial"
 )
 
 const dialTimeout = 20 * time.Second
 
 // dial logs in to each hop through the one before. The connection lasts until ctx ends.
-func dial(ctx context.Context, hops []hop) (client *ssh.Client, w *wire, err error) {
+func dial(ctx context.Context, hops []hop, guard channels.Guard) (client *ssh.Client, w *wire, err error) {
 	for _, h := range hops {
 		var conn net.Conn
 		if client == nil {
 			conn, err = connect(ctx, h.config.Address)
-		} else if conn, err = client.DialContext(ctx, "tcp", h.config.Address); err != nil {
-			err = fmt.Errorf("the jump host cannot reach %s (%w); check the address, and that the jump host allows TCP forwarding", h.config.Address, err)
+		} else {
+			conn, err = connectThrough(ctx, client, h.config.Address)
 		}
 		if err != nil {
 			return nil, nil, err
 		}
-		w = newWire(conn)
-		if client, err = h.login(w); err != nil {
+		w = newWire(conn, guard)
+		client, err = h.login(w)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
@@ -40,7 +44,15 @@ func connect(ctx context.Context, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; check the address, and that the host is up", err)
 	}
-	context.AfterFunc(ctx, func() { conn.Close() })
+	netdial.CloseWhenDone(ctx, conn)
+	return conn, nil
+}
+
+func connectThrough(ctx context.Context, jump *ssh.Client, address string) (net.Conn, error) {
+	conn, err := jump.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("the jump host cannot reach %s (%w); check the address, and that the jump host allows TCP forwarding", address, err)
+	}
 	return conn, nil
 }
 
@@ -54,14 +66,16 @@ func (h hop) login(conn net.Conn) (*ssh.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	session, channels, requests, err := ssh.NewClientConn(conn, c.Address, &ssh.ClientConfig{
-		User:              c.User,
-		Auth:              []ssh.AuthMethod{ssh.PublicKeys(signer)},
-		HostKeyCallback:   trust.check,
+	session, offers, requests, err := ssh.NewClientConn(conn, c.Address, &ssh.ClientConfig{
+		User: c.User,
+		Auth: []ssh.AuthMethod{ssh.PublicKeys(signer)},
+		HostKeyCallback: func(address string, _ net.Addr, key ssh.PublicKey) error {
+			return channels.Catch(func() error { return trust.check(address, key) })
+		},
 		HostKeyAlgorithms: trust.algorithms(),
 	})
 	if err == nil {
-		return ssh.NewClient(session, channels, requests), nil
+		return ssh.NewClient(session, offers, requests), nil
 	}
 	if mismatch, ok := errors.AsType[hostKeyError](err); ok {
 		return nil, mismatch

@@ -182,7 +182,8 @@ func (h *host) awaitSleepers(t *testing.T, n int) {
 	eventually(t, "the host has the expected processes", func() bool { return h.sleepers() == n })
 }
 
-type leash struct {
+type control struct {
+	channels.Guard
 	check func() error
 
 	mu       sync.Mutex
@@ -190,23 +191,29 @@ type leash struct {
 	changed  chan struct{}
 }
 
-func newLeash() *leash {
-	return &leash{check: func() error { return nil }, deadline: time.Now().Add(time.Hour), changed: make(chan struct{})}
+func newControl() *control {
+	return &control{Guard: func(err error) { panic(err) }, check: func() error { return nil }, deadline: time.Now().Add(time.Hour), changed: make(chan struct{})}
 }
 
-func (l *leash) Check() error { return l.check() }
+func (l *control) Check() error { return l.check() }
 
-func (l *leash) Deadline() (time.Time, <-chan struct{}) {
+func (l *control) Deadline() (time.Time, <-chan struct{}) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.deadline, l.changed
 }
 
-func (l *leash) move(ttl time.Duration) {
+func (l *control) move(ttl time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	close(l.changed)
 	l.deadline, l.changed = time.Now().Add(ttl), make(chan struct{})
+}
+
+// guarded is a control whose panics end one call.
+type guarded struct {
+	*control
+	channels.Guard
 }
 
 // call is a Do under way. Its other fields may be read after wait.
@@ -218,25 +225,28 @@ type call struct {
 	done           chan struct{}
 }
 
-func begin(s *Service, command string, streams channels.Streams, l *leash) *call {
-	ctx, cancel := context.WithCancel(context.Background())
-	c := &call{cancel: cancel, done: make(chan struct{})}
-	if streams.Stderr = &c.stderr; streams.Output == nil {
+func begin(s *Service, command string, streams channels.Streams, l *control) *call {
+	ctx, cut := context.WithCancelCause(context.Background())
+	c := &call{cancel: func() { cut(nil) }, done: make(chan struct{})}
+	if streams.Stderr == nil {
+		streams.Stderr = &c.stderr
+	}
+	if streams.Output == nil {
 		streams.Output = &c.stdout
 	}
 	go func() {
 		defer close(c.done)
-		c.Result, c.err = s.Do(ctx, command, streams, l)
+		c.Result, c.err = s.Do(ctx, command, streams, guarded{l, channels.Guard(cut)})
 	}()
 	return c
 }
 
 func background(s *Service, command string) *call {
-	return begin(s, command, channels.Streams{}, newLeash())
+	return begin(s, command, channels.Streams{}, newControl())
 }
 
 func run(s *Service, command string, stdin io.Reader) *call {
-	return begin(s, command, channels.Streams{Input: stdin}, newLeash()).wait()
+	return begin(s, command, channels.Streams{Input: stdin}, newControl()).wait()
 }
 
 func (c *call) wait() *call {

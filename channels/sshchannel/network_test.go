@@ -97,7 +97,7 @@ func TestAnEndedRunSendsNoCommand(t *testing.T) {
 	s := h.service()
 	// The run ends before each of the checks on the way in turn.
 	for allowed := range 3 {
-		l, checks := newLeash(), atomic.Int32{}
+		l, checks := newControl(), atomic.Int32{}
 		l.check = func() error {
 			if int(checks.Add(1)) > allowed {
 				return ended
@@ -141,10 +141,10 @@ func TestWithTheNetworkCutTheHostStopsTheCommandAtItsExtendedDeadline(t *testing
 	h := openSSH(t)
 	network := newRelay(t, h.Address)
 	s := h.service(network.between)
-	lasting, brief := newLeash(), newLeash()
+	lasting, brief := newControl(), newControl()
 	kept, doomed := begin(s, "sleep 7009; true", channels.Streams{}, lasting), begin(s, stubborn, channels.Streams{}, brief)
 	h.awaitSleepers(t, 5)
-	tell := func(l *leash, ttl time.Duration) {
+	tell := func(l *control, ttl time.Duration) {
 		l.move(ttl)
 		deadline, _ := l.Deadline()
 		eventually(t, "the host has been told", func() bool {
@@ -195,7 +195,7 @@ func TestOutputThatBreaksAfterTheExitStatusIsNotWhole(t *testing.T) {
 
 func TestKillingTheHostsSleepsDoesNotDisarmTheDeadline(t *testing.T) {
 	t.Parallel()
-	h, l := openSSH(t), newLeash()
+	h, l := openSSH(t), newControl()
 	l.move(5 * time.Second)
 	// In the host's own PID namespace. The context never ends, so only the host's timer can stop this.
 	begin(h.service(), "until pkill -x sleep; do :; done; tail -f /dev/null", channels.Streams{}, l).want(t, 143, "")
@@ -217,7 +217,7 @@ func (s *signalling) Write(p []byte) (int, error) {
 func TestOutputThatIsCutInsideASecretGivesNoneOfIt(t *testing.T) {
 	t.Parallel()
 	output := &signalling{written: make(chan struct{})}
-	c := begin(openSSH(t).service(), "printf 'key: "+token[:len(token)-1]+"'; sleep 7001", channels.Streams{Output: output}, newLeash())
+	c := begin(openSSH(t).service(), "printf 'key: "+token[:len(token)-1]+"'; sleep 7001", channels.Streams{Output: output}, newControl())
 	<-output.written
 	if c.cutOff(t, confirmed); output.String() != "key: " {
 		t.Errorf("got %q", output)

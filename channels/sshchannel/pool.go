@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"gw/channels"
 )
 
 const (
@@ -38,6 +40,7 @@ type connection struct {
 	pool   *pool
 	ctx    context.Context // its cause says why the connection ended
 	hangUp context.CancelCauseFunc
+	guard  channels.Guard // hangs up on a panic in the connection's own goroutines and timers
 
 	ready   chan struct{} // closed once the next three are set
 	client  *ssh.Client
@@ -61,13 +64,14 @@ func (p *pool) acquire() *connection {
 	}
 	c := &connection{pool: p, ready: make(chan struct{}), busy: 1, limit: sessionsPerConnection}
 	c.ctx, c.hangUp = context.WithCancelCause(context.Background())
+	c.guard = channels.Guard(c.hangUp)
 	if !p.closed {
 		p.open = append(p.open, c)
 	}
-	go func() {
+	c.guard.Go(func() {
+		defer c.retire()
 		c.hangUp(p.serve(c))
-		c.retire()
-	}()
+	})
 	return c
 }
 
@@ -77,7 +81,7 @@ func (c *connection) release() {
 	c.busy--
 	c.idleSince = time.Now()
 	if c.busy == 0 && !slices.Contains(c.pool.open, c) {
-		go c.close()
+		c.guard.Go(c.close)
 	}
 }
 
@@ -101,7 +105,7 @@ func (p *pool) retire(match func(*connection) bool) {
 			return false
 		}
 		if c.busy == 0 {
-			go c.close()
+			c.guard.Go(c.close)
 		}
 		return true
 	})
@@ -126,7 +130,7 @@ func (p *pool) serve(c *connection) error {
 		return err
 	}
 	close(c.ready)
-	go func() { c.hangUp(fmt.Errorf("the connection was lost (%w)", c.client.Wait())) }()
+	c.guard.Go(func() { c.hangUp(fmt.Errorf("the connection was lost (%w)", c.client.Wait())) })
 	ticker := time.NewTicker(keepaliveInterval)
 	defer ticker.Stop()
 	for missed := 0; missed < keepalivesMissed; {
@@ -136,10 +140,11 @@ func (p *pool) serve(c *connection) error {
 		case <-ticker.C:
 		}
 		p.retire(func(c *connection) bool { return c.busy == 0 && time.Since(c.idleSince) > idleTimeout })
-		if missed++; c.wire.heard.Swap(false) {
+		missed++
+		if c.wire.heard.Swap(false) {
 			missed = 0
 		}
-		go c.client.SendRequest(keepalive, true, nil) //nolint:errcheck // any answer counts, and the wire notes it
+		c.guard.Go(func() { _, _, _ = c.client.SendRequest(keepalive, true, nil) }) // The wire notes any answer.
 	}
 	return fmt.Errorf("the host has not answered for %v", keepalivesMissed*keepaliveInterval)
 }
@@ -150,10 +155,13 @@ func (p *pool) establish(c *connection) (err error) {
 	// Its actions may have been cut off while it waited.
 	p.retire(func(other *connection) bool { return other == c && c.busy == 0 })
 	timeout := time.AfterFunc(dialTimeout, func() {
-		c.hangUp(fmt.Errorf("%s gave no SSH session within %v; check the address and the network", p.address(), dialTimeout))
+		c.guard.Contain(func() {
+			c.hangUp(fmt.Errorf("%s gave no SSH session within %v; check the address and the network", p.address(), dialTimeout))
+		})
 	})
 	defer timeout.Stop()
-	if c.client, c.wire, err = dial(c.ctx, p.hops); err != nil || !p.shell {
+	c.client, c.wire, err = dial(c.ctx, p.hops, c.guard)
+	if err != nil || !p.shell {
 		return err
 	}
 	c.watcher, err = startWatcher(c.client, c.hangUp)
@@ -169,7 +177,7 @@ func (c *connection) close() {
 	hangUp := func() { c.hangUp(nil) }
 	defer hangUp()
 	if c.established() && c.watcher != nil {
-		defer time.AfterFunc(stopTimeout, hangUp).Stop()
+		defer time.AfterFunc(stopTimeout, func() { c.guard.Contain(hangUp) }).Stop()
 		c.watcher.close()
 	}
 }

@@ -49,12 +49,12 @@ func (s *Service) Close() { s.pool.close() }
 // Do runs command, which begins at most once. Any exit status, or a death by signal, is a result.
 // If ctx ends or a stream fails, Do stops the command on the host, and the result says whether the
 // host confirmed that.
-func (s *Service) Do(ctx context.Context, command string, streams channels.Streams, leash channels.Leash) (channels.Result, error) {
+func (s *Service) Do(ctx context.Context, command string, streams channels.Streams, control channels.Control) (channels.Result, error) {
 	var result channels.Result
 	if err := CheckCommand(command); err != nil {
 		return result, err
 	}
-	err := s.perform(ctx, command, streams, leash, &result)
+	err := s.perform(ctx, command, streams, control, &result)
 	result.Signal = s.redactor.String(result.Signal)
 	if err != nil {
 		err = &redactedError{s.redactor.String(err.Error()), err}
@@ -62,12 +62,12 @@ func (s *Service) Do(ctx context.Context, command string, streams channels.Strea
 	return result, err
 }
 
-func (s *Service) perform(ctx context.Context, command string, streams channels.Streams, leash channels.Leash, result *channels.Result) error {
-	session, err := s.openSession(ctx, leash, result)
+func (s *Service) perform(ctx context.Context, command string, streams channels.Streams, control channels.Control, result *channels.Result) error {
+	session, err := s.openSession(ctx, control, result)
 	if err != nil {
 		return err
 	}
-	return newAction(ctx, session, streams, leash, s.redactor).perform(command, result)
+	return newAction(ctx, session, streams, control, s.redactor).perform(command, result)
 }
 
 type redactedError struct {
@@ -78,10 +78,10 @@ type redactedError struct {
 func (e *redactedError) Error() string { return e.text }
 func (e *redactedError) Unwrap() error { return e.cause }
 
-// openSession tries again freely, as it sends nothing of the command.
-func (s *Service) openSession(ctx context.Context, leash channels.Leash, result *channels.Result) (*session, error) {
+// openSession may retry, because it sends nothing of the command.
+func (s *Service) openSession(ctx context.Context, control channels.Control, result *channels.Result) (*session, error) {
 	for failures := 0; ; {
-		if err := leash.Check(); err != nil {
+		if err := control.Check(); err != nil {
 			return nil, err
 		}
 		if ctx.Err() != nil {
@@ -92,11 +92,11 @@ func (s *Service) openSession(ctx context.Context, leash channels.Leash, result 
 		}
 		result.Attempts++
 		c := s.pool.acquire()
-		pooled, patience := c.established(), dialTimeout
+		pooled, timeout := c.established(), dialTimeout
 		if pooled {
-			patience = staleTimeout
+			timeout = staleTimeout
 		}
-		session, err := c.openSession(ctx, patience)
+		session, err := c.openSession(ctx, timeout)
 		if err == nil {
 			return session, nil
 		}
@@ -111,7 +111,8 @@ func (s *Service) openSession(ctx context.Context, leash channels.Leash, result 
 		case refused:
 			err = fmt.Errorf("%s refused a session (%w); gw needs MaxSessions of 2 or more, or shell = false", s.pool.address(), refusal)
 		}
-		if failures++; failures == maxFailures {
+		failures++
+		if failures == maxFailures {
 			return nil, err
 		}
 		closesWithin(ctx.Done(), backoff<<failures)

@@ -44,7 +44,7 @@ func TestAHundredCommandsAtOnceSucceedOnADefaultSSHD(t *testing.T) {
 	release, writer := io.Pipe()
 	var calls []*call
 	for i := range 100 {
-		calls = append(calls, begin(s, fmt.Sprintf("touch $HOME/begun-%d; cat; echo %[1]d", i), channels.Streams{Input: release}, newLeash()))
+		calls = append(calls, begin(s, fmt.Sprintf("touch $HOME/begun-%d; cat; echo %[1]d", i), channels.Streams{Input: release}, newControl()))
 	}
 	eventually(t, "all have begun", func() bool { return len(must(filepath.Glob(h.dir+"/begun-*"))) == 100 })
 	writer.Close()
@@ -83,7 +83,7 @@ func TestStopWhenTheConnectionDies(t *testing.T) {
 // The context never ends here, so only the host's own timer can stop the command.
 func TestHostKeepsTheDeadline(t *testing.T) {
 	h := openSSH(t)
-	l := newLeash()
+	l := newControl()
 	c := begin(h.service(), stubborn, channels.Streams{}, l)
 	h.awaitSleepers(t, 4)
 	l.move(0)

@@ -26,7 +26,7 @@ type session struct {
 }
 
 // openSession takes over the caller's reservation on c.
-func (c *connection) openSession(ctx context.Context, patience time.Duration) (*session, error) {
+func (c *connection) openSession(ctx context.Context, timeout time.Duration) (*session, error) {
 	select {
 	case <-c.ready:
 	case <-c.ctx.Done():
@@ -36,11 +36,11 @@ func (c *connection) openSession(ctx context.Context, patience time.Duration) (*
 		c.release()
 		return nil, context.Cause(ctx)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errStale)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errStale)
 	defer cancel()
 
 	opened, failed := make(chan *session), make(chan error, 1)
-	go func() {
+	c.guard.Go(func() {
 		s, err := c.newSession()
 		if err != nil {
 			if _, refused := errors.AsType[*ssh.OpenChannelError](err); !refused {
@@ -57,7 +57,7 @@ func (c *connection) openSession(ctx context.Context, patience time.Duration) (*
 		case <-ctx.Done():
 			s.close()
 		}
-	}()
+	})
 	select {
 	case s := <-opened:
 		return s, nil
@@ -78,12 +78,14 @@ func (c *connection) newSession() (*session, error) {
 		return nil, err
 	}
 	s := &session{Channel: channel, conn: c, ended: make(chan struct{})}
-	go s.awaitEnd(requests)
+	c.guard.Go(func() { s.awaitEnd(requests) })
 	return s, nil
 }
 
 func (s *session) awaitEnd(requests <-chan *ssh.Request) {
 	defer close(s.ended)
+	var status *int32
+	var signal string
 	for request := range requests {
 		var exit struct{ Status uint32 }
 		var death struct {
@@ -92,9 +94,9 @@ func (s *session) awaitEnd(requests <-chan *ssh.Request) {
 		}
 		switch {
 		case request.Type == "exit-status" && ssh.Unmarshal(request.Payload, &exit) == nil:
-			s.status = new(int32(exit.Status))
+			status = new(int32(exit.Status))
 		case request.Type == "exit-signal" && ssh.Unmarshal(request.Payload, &death) == nil:
-			s.status, s.signal = new(128+int32(unix.SignalNum("SIG"+death.Signal))), death.Signal
+			status, signal = new(128+int32(unix.SignalNum("SIG"+death.Signal))), death.Signal
 		default:
 			_ = request.Reply(false, nil)
 		}
@@ -102,14 +104,14 @@ func (s *session) awaitEnd(requests <-chan *ssh.Request) {
 	// The status can overtake output, and a lost connection reads like the end of output. Only
 	// devices hang up by themselves as soon as they have answered.
 	device := s.conn.watcher == nil && !strings.Contains(string(s.conn.client.ServerVersion()), "OpenSSH")
-	if !device && !s.conn.alive() {
-		s.status, s.signal = nil, ""
+	if device || s.conn.alive() {
+		s.status, s.signal = status, signal
 	}
 }
 
 func (s *session) close() {
 	if !isClosed(s.ended) {
-		go s.Close()
+		s.conn.guard.Go(func() { s.Close() })
 	}
 	// sshd keeps the session for as long as its command lives.
 	if !closesWithin(s.ended, stopTimeout) {

@@ -27,7 +27,7 @@ func TestACommandRunsOnceOnANewConnectionIfThePooledOneIsDead(t *testing.T) {
 func TestAPacketOfTheLibrarysBufferSizeIsNotHeldForEver(t *testing.T) {
 	near, far := net.Pipe()
 	defer far.Close()
-	w := newWire(near)
+	w := newWire(near, func(err error) { t.Error(err) })
 	sent, got := strings.Repeat("p", libraryBuffer), make([]byte, libraryBuffer)
 	must(io.WriteString(w, sent))
 	if must(io.ReadFull(far, got)); string(got) != sent {
@@ -87,7 +87,7 @@ func TestWithoutAShellABlockedSessionGetsKillBeforeItIsClosed(t *testing.T) {
 		heard <- all
 	})
 	input := &flood{overflow: make(chan struct{})}
-	c := begin(deaf, "upload", channels.Streams{Input: input}, newLeash())
+	c := begin(deaf, "upload", channels.Streams{Input: input}, newControl())
 	<-input.overflow
 	c.cutOff(t, unconfirmed)
 	if got := <-heard; !slices.Contains(got, "signal KILL") {

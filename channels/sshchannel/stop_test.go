@@ -12,7 +12,7 @@ import (
 
 func TestCutOffBeforeTheGateNeverRuns(t *testing.T) {
 	h := openSSH(t)
-	l, checks := newLeash(), 0
+	l, checks := newControl(), 0
 	l.check = func() error {
 		if checks++; checks == 3 { // the session, the command's text, the gate
 			return io.ErrClosedPipe
@@ -28,7 +28,7 @@ func TestCutOffBeforeTheGateNeverRuns(t *testing.T) {
 
 func TestStalledStreamsHoldUpNobodyElse(t *testing.T) {
 	h := openSSH(t)
-	s, l := h.service(), newLeash()
+	s, l := h.service(), newControl()
 	unread, output := io.Pipe()
 	c := begin(s, "cat /dev/zero & sleep 7001", channels.Streams{Input: rand.Reader, Output: output}, l)
 	h.awaitSleepers(t, 1)
@@ -71,7 +71,7 @@ func TestKilledWatcherIsReplaced(t *testing.T) {
 
 func TestStopWithoutShellIsUnconfirmed(t *testing.T) {
 	unread, output := io.Pipe()
-	c := begin(inProcess(t).service(withoutShell), "printf x; sleep 7001", channels.Streams{Output: output}, newLeash())
+	c := begin(inProcess(t).service(withoutShell), "printf x; sleep 7001", channels.Streams{Output: output}, newControl())
 	must(unread.Read(make([]byte, 1)))
 	c.cutOff(t, unconfirmed)
 }

@@ -34,20 +34,22 @@ func (a *action) forwardInput() {
 	_ = a.send(a.CloseWrite)
 }
 
-// sink is a redacted output that takes nothing after a cut or its end, whichever goroutine still reads the host.
+// sink is a redacted output. Once the action is cut off or end is called it writes nothing, even if a
+// goroutine is still reading from the host.
 type sink struct {
-	ctx    context.Context
-	cut    context.CancelCauseFunc
-	mu     sync.Mutex
-	writer *redact.Writer
+	ctx     context.Context
+	cut     context.CancelCauseFunc
+	control channels.Control
+	mu      sync.Mutex
+	writer  *redact.Writer
 }
 
 func (a *action) newSink(r *redact.Redactor, to io.Writer) *sink {
-	return &sink{ctx: a.ctx, cut: a.cut, writer: r.NewWriter(cmp.Or(to, io.Discard), nil)}
+	return &sink{ctx: a.ctx, cut: a.cut, control: a.control, writer: r.NewWriter(cmp.Or(to, io.Discard), nil)}
 }
 
 // forward ignores a failed read: how the session ended says whether this was all.
-func (s *sink) forward(from io.Reader) { _, _ = channels.Copy(s, from, true) }
+func (s *sink) forward(from io.Reader) { _, _ = channels.Copy(s, from, true, s.control) }
 
 // Write cuts the action off itself if it fails, since a batch is written while Copy waits for the host.
 func (s *sink) Write(p []byte) (int, error) {

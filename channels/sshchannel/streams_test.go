@@ -14,7 +14,7 @@ func TestADialogueGoesOnOnceItsOutputIsBatched(t *testing.T) {
 	t.Parallel()
 	input, say := io.Pipe()
 	hear, output := io.Pipe()
-	c := begin(openSSH(t).service(), "cat", channels.Streams{Input: input, Output: output}, newLeash())
+	c := begin(openSSH(t).service(), "cat", channels.Streams{Input: input, Output: output}, newControl())
 	random := rand.NewChaCha8([32]byte{})
 	for range 100 {
 		question := make([]byte, 1+rand.New(random).IntN(40<<10))
@@ -43,7 +43,7 @@ func (r *room) Write(p []byte) (int, error) {
 func TestOutputThatFailsInItsLastBatchStopsACommandThatThenFallsSilent(t *testing.T) {
 	t.Parallel()
 	command := "head -c 1000000 /dev/zero; sleep 0.1; head -c 8000 /dev/zero; sleep 7001"
-	c := begin(openSSH(t).service(), command, channels.Streams{Output: new(room(1_000_000))}, newLeash()).wait()
+	c := begin(openSSH(t).service(), command, channels.Streams{Output: new(room(1_000_000))}, newControl()).wait()
 	if !errors.Is(c.err, errNoRoom) || c.RemoteStop != confirmed {
 		t.Errorf("%v, %+v", c.err, c.Result)
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 
@@ -22,10 +21,12 @@ type trust struct {
 func loadTrust(c *Config) (*trust, error) {
 	var t trust
 	var err error
-	if t.keys, err = c.HostKey.parse(); err != nil {
+	t.keys, err = c.HostKey.parse()
+	if err != nil {
 		return nil, &channels.KeyError{Key: "host_key", Err: err}
 	}
-	if t.authorities, err = c.HostCA.parse(); err != nil {
+	t.authorities, err = c.HostCA.parse()
+	if err != nil {
 		return nil, &channels.KeyError{Key: "host_ca", Err: err}
 	}
 	if c.KnownHosts != "" {
@@ -83,7 +84,7 @@ func (t *trust) algorithms() []string {
 // hostKeyError is a host that did not prove to be the configured one.
 type hostKeyError struct{ error }
 
-func (t *trust) check(address string, _ net.Addr, shown ssh.PublicKey) error {
+func (t *trust) check(address string, shown ssh.PublicKey) error {
 	key, detail := plainKey(shown), ""
 	certificate, certified := shown.(*ssh.Certificate)
 	if holds(t.revoked, key) || certified && holds(t.revoked, certificate.SignatureKey) {

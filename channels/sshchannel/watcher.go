@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"gw/channels"
 )
 
 //go:embed watcher.sh
@@ -36,6 +38,7 @@ const (
 // on the network.
 type watcher struct {
 	client     *ssh.Client
+	guard      channels.Guard
 	loginShell string
 	exited     chan struct{}
 
@@ -54,21 +57,23 @@ type job struct {
 }
 
 func startWatcher(client *ssh.Client, hangUp func(error)) (*watcher, error) {
-	w := &watcher{client: client, exited: make(chan struct{}), jobs: map[string]*job{}}
+	w := &watcher{client: client, guard: hangUp, exited: make(chan struct{}), jobs: map[string]*job{}}
 	var err error
-	if w.loginShell, err = w.launch(); err != nil {
+	w.loginShell, err = w.launch()
+	if err != nil {
 		return nil, err
 	}
-	go func() {
+	w.guard.Go(func() {
 		defer close(w.exited)
 		for again := true; again; {
 			w.readVerdicts()
 			var err error
-			if again, err = w.relaunch(); err != nil && !hungUp(err) {
+			again, err = w.relaunch()
+			if err != nil && !hungUp(err) {
 				hangUp(err)
 			}
 		}
-	}()
+	})
 	return w, nil
 }
 
@@ -77,17 +82,18 @@ func (w *watcher) launch() (loginShell string, err error) {
 	if err != nil {
 		return "", fmt.Errorf("the host gave no session (%w); check that this account may run commands", err)
 	}
-	go ssh.DiscardRequests(requests)
+	w.guard.Go(func() { ssh.DiscardRequests(requests) })
 	accepted, err := request(channel, "exec", true, watcherCommand)
 	if err != nil {
 		return "", fmt.Errorf("the connection was lost (%w)", err)
 	}
 	// A forced command may be waiting for input. sshd ends it when that closes.
-	defer time.AfterFunc(dialTimeout/2, func() { channel.Close() }).Stop()
+	defer time.AfterFunc(dialTimeout/2, func() { w.guard.Contain(func() { channel.Close() }) }).Stop()
 	if !accepted {
 		channel.Close()
 	}
-	if loginShell, _, err = readAnnouncement(channel, "gw-shell:"); err == nil {
+	loginShell, _, err = readAnnouncement(channel, "gw-shell:")
+	if err == nil {
 		_, _ = io.WriteString(channel, watcherScript)
 		_, _, err = readAnnouncement(channel, "gw-ready")
 	}
@@ -133,18 +139,22 @@ func (w *watcher) relaunch() (again bool, err error) {
 func (w *watcher) readVerdicts() {
 	for lines := bufio.NewScanner(w.channel); lines.Scan(); {
 		verdict, ids, _ := strings.Cut(lines.Text(), " ")
-		w.mu.Lock()
-		if name, _ := strconv.ParseInt(ids, 10, 64); verdict == "killed" && w.timers[name] {
-			w.cancelTimer(name)
-			w.timer(time.Unix(0, name))
+		w.applyVerdict(verdict, ids)
+	}
+}
+
+func (w *watcher) applyVerdict(verdict, ids string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if name, _ := strconv.ParseInt(ids, 10, 64); verdict == "killed" && w.timers[name] {
+		w.cancelTimer(name)
+		w.timer(time.Unix(0, name))
+	}
+	for id := range strings.FieldsSeq(ids) {
+		if j := w.jobs[id]; j != nil && j.gone != nil {
+			j.gone <- verdict == "gone"
+			delete(w.jobs, id)
 		}
-		for id := range strings.FieldsSeq(ids) {
-			if j := w.jobs[id]; j != nil && j.gone != nil {
-				j.gone <- verdict == "gone"
-				delete(w.jobs, id)
-			}
-		}
-		w.mu.Unlock()
 	}
 }
 
@@ -177,11 +187,7 @@ func (w *watcher) forget(id string) {
 
 // stop sends on gone, which must have room, whether the host found all the action's processes gone.
 func (w *watcher) stop(id string, gone chan<- bool) {
-	w.mu.Lock()
-	w.jobs[id].gone = gone
-	w.stops = append(w.stops, id)
-	w.mu.Unlock()
-
+	w.queueStop(id, gone)
 	time.Sleep(gatherStops)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -189,6 +195,13 @@ func (w *watcher) stop(id string, gone chan<- bool) {
 		_ = w.say("stop %s", strings.Join(w.stops, " "))
 		w.stops = nil
 	}
+}
+
+func (w *watcher) queueStop(id string, gone chan<- bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.jobs[id].gone = gone
+	w.stops = append(w.stops, id)
 }
 
 // close returns when the script has exited.

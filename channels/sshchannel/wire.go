@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"gw/channels"
 )
 
 const (
@@ -27,9 +29,11 @@ type wire struct {
 	flush *time.Timer
 }
 
-func newWire(conn net.Conn) *wire {
+func newWire(conn net.Conn, guard channels.Guard) *wire {
 	w := &wire{Conn: conn, reader: bufio.NewReaderSize(conn, 128<<10)}
-	w.flush = time.AfterFunc(holdLimit, func() { _, _ = w.Write(nil) }) // a fault shows on the reading side
+	w.flush = time.AfterFunc(holdLimit, func() {
+		guard.Contain(func() { _, _ = w.Write(nil) }) // A failed write shows on the reading side.
+	})
 	w.flush.Stop()
 	return w
 }

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"gw/channels"
+	"gw/channels/netdial"
 )
 
 // ErrGuarded means that a guarded tunnel's host has an address that is not public.
@@ -34,11 +34,13 @@ func dialPublic(ctx context.Context, address string, via *url.URL) (net.Conn, er
 	}
 	for _, ip := range found {
 		dialled := net.JoinHostPort(ip.Unmap().String(), port)
-		if err = vet(dialled); err != nil {
+		err = vet(dialled)
+		if err != nil {
 			continue
 		}
 		var conn net.Conn
-		if conn, err = channels.Dial(ctx, dialled, via); err == nil {
+		conn, err = netdial.Dial(ctx, dialled, via)
+		if err == nil {
 			return conn, nil
 		}
 	}

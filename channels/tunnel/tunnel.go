@@ -9,18 +9,19 @@ import (
 	"net/url"
 
 	"gw/channels"
+	"gw/channels/netdial"
 	gwv1 "gw/proto/gw/v1"
 )
 
 // Do connects to address, through the corporate proxy via unless that is nil, and copies both ways
 // until the far end has finished. A guarded tunnel reaches only public addresses.
-func Do(ctx context.Context, address string, guarded bool, via *url.URL, streams channels.Streams, leash channels.Leash) (channels.Result, error) {
+func Do(ctx context.Context, address string, guarded bool, via *url.URL, streams channels.Streams, control channels.Control) (channels.Result, error) {
 	var result channels.Result
-	if err := leash.Check(); err != nil {
+	if err := control.Check(); err != nil {
 		return result, err
 	}
 	result.Attempts = 1
-	dial := channels.Dial
+	dial := netdial.Dial
 	if guarded {
 		dial = dialPublic
 	}
@@ -31,17 +32,17 @@ func Do(ctx context.Context, address string, guarded bool, via *url.URL, streams
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	defer conn.Close()
-	context.AfterFunc(ctx, func() { conn.Close() })
+	netdial.CloseWhenDone(ctx, conn)
 
 	result.Sent, result.Status = true, new(int32(http.StatusOK))
 	if err := streams.Head(&gwv1.HttpResponse{Status: http.StatusOK}); err != nil {
 		return result, err
 	}
-	go func() {
+	control.Go(func() {
 		if err := upload(conn, streams.Input); err != nil {
 			fail(err)
 		}
-	}()
+	})
 	_, err = io.Copy(streams.Output, conn)
 	if ctx.Err() != nil {
 		err = context.Cause(ctx)

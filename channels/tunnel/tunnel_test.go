@@ -17,15 +17,19 @@ import (
 	"go.uber.org/goleak"
 
 	"gw/channels"
+	"gw/channels/netdial"
 	gwv1 "gw/proto/gw/v1"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-type leash struct{ err error }
+type control struct {
+	channels.Guard
+	err error
+}
 
-func (l leash) Check() error                         { return l.err }
-func (leash) Deadline() (time.Time, <-chan struct{}) { return time.Time{}, nil }
+func (l control) Check() error                         { return l.err }
+func (control) Deadline() (time.Time, <-chan struct{}) { return time.Time{}, nil }
 
 // listen serves one connection.
 func listen(t *testing.T, serve func(net.Conn)) string {
@@ -58,14 +62,14 @@ func answerAtEOF(conn net.Conn) {
 func TestBothWaysWithHalfClose(t *testing.T) {
 	var output bytes.Buffer
 	sent := strings.Repeat("\x00\xffdata", 200_000)
-	result, err := Do(t.Context(), listen(t, answerAtEOF), false, nil, streams(strings.NewReader(sent), &output), leash{})
+	result, err := Do(t.Context(), listen(t, answerAtEOF), false, nil, streams(strings.NewReader(sent), &output), control{})
 	if err != nil || output.String() != "OK "+sent || !result.Sent || *result.Status != 200 {
 		t.Errorf("got %d bytes, %+v, %v", output.Len(), result, err)
 	}
 }
 
 func TestThroughAProxy(t *testing.T) {
-	via, err := channels.ParseProxy(listen(t, func(conn net.Conn) {
+	via, err := netdial.ParseProxy(listen(t, func(conn net.Conn) {
 		if request, err := http.ReadRequest(bufio.NewReader(conn)); err == nil {
 			_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n"+request.RequestURI+" speaks first ")
 			answerAtEOF(conn)
@@ -75,7 +79,7 @@ func TestThroughAProxy(t *testing.T) {
 		t.Fatal(err)
 	}
 	var output bytes.Buffer
-	_, err = Do(t.Context(), "far.invalid:22", false, via, streams(strings.NewReader("hello"), &output), leash{})
+	_, err = Do(t.Context(), "far.invalid:22", false, via, streams(strings.NewReader("hello"), &output), control{})
 	if err != nil || output.String() != "OK far.invalid:22 speaks first hello" {
 		t.Errorf("got %q, %v", &output, err)
 	}
@@ -93,15 +97,15 @@ func TestEndingCutsTheConnection(t *testing.T) {
 	})
 	quiet, caller := io.Pipe()
 	defer caller.Close()
-	if _, err := Do(ctx, address, false, nil, streams(io.MultiReader(strings.NewReader("x"), quiet), io.Discard), leash{}); !errors.Is(err, ended) {
+	if _, err := Do(ctx, address, false, nil, streams(io.MultiReader(strings.NewReader("x"), quiet), io.Discard), control{}); !errors.Is(err, ended) {
 		t.Errorf("got %v", err)
 	}
 	<-closed
 
-	if _, err := Do(t.Context(), listen(t, answerAtEOF), false, nil, streams(iotest.ErrReader(ended), io.Discard), leash{}); !errors.Is(err, ended) {
+	if _, err := Do(t.Context(), listen(t, answerAtEOF), false, nil, streams(iotest.ErrReader(ended), io.Discard), control{}); !errors.Is(err, ended) {
 		t.Errorf("a broken input gives %v", err)
 	}
-	if result, err := Do(t.Context(), address, false, nil, streams(nil, io.Discard), leash{ended}); !errors.Is(err, ended) || result.Sent {
+	if result, err := Do(t.Context(), address, false, nil, streams(nil, io.Discard), control{err: ended}); !errors.Is(err, ended) || result.Sent {
 		t.Errorf("an ended run gives %+v, %v", result, err)
 	}
 }
@@ -109,7 +113,7 @@ func TestEndingCutsTheConnection(t *testing.T) {
 func TestGuardChecksWhatANameResolvesTo(t *testing.T) {
 	address := listen(t, func(net.Conn) { t.Error("the guarded tunnel connected") })
 	for _, via := range []*url.URL{nil, {Scheme: "http", Host: address}} {
-		result, err := Do(t.Context(), strings.Replace(address, "127.0.0.1", "localhost", 1), true, via, streams(nil, io.Discard), leash{})
+		result, err := Do(t.Context(), strings.Replace(address, "127.0.0.1", "localhost", 1), true, via, streams(nil, io.Discard), control{})
 		if !errors.Is(err, ErrGuarded) || result.Sent {
 			t.Errorf("got %+v, %v", result, err)
 		}
@@ -130,5 +134,18 @@ func TestGuardedAddresses(t *testing.T) {
 		if err := vet(net.JoinHostPort(ip, "443")); err != nil {
 			t.Error(err)
 		}
+	}
+}
+
+type panickingReader struct{}
+
+func (panickingReader) Read([]byte) (int, error) { panic("injected") }
+
+func TestAPanicEndsOnlyItsTunnel(t *testing.T) {
+	ctx, cut := context.WithCancelCause(t.Context())
+	defer cut(nil)
+	_, err := Do(ctx, listen(t, answerAtEOF), false, nil, streams(panickingReader{}, io.Discard), control{Guard: channels.Guard(cut)})
+	if err == nil || !strings.Contains(err.Error(), "panickingReader") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"gw/channels"
+	"gw/channels/netdial"
 	"gw/gateway/typo"
 )
 
@@ -31,7 +31,7 @@ func (c *checker) store(at key, value any, target reflect.Value) (err error) {
 	case **url.URL:
 		var text string
 		if err = c.store(at, value, reflect.ValueOf(&text).Elem()); text != "" {
-			*typed, err = channels.ParseProxy(text)
+			*typed, err = netdial.ParseProxy(text)
 		}
 		return err
 	case encoding.TextUnmarshaler:

@@ -84,7 +84,7 @@ type Grant struct {
 
 // Control ties a running action to its run and its rules.
 type Control interface {
-	channels.Leash
+	channels.Control
 	// Go calls f in a new goroutine, and Contain in this one. A panic in f ends only this action.
 	Go(f func())
 	Contain(f func())

@@ -71,7 +71,8 @@ func (f *file) loadKey(mayCreate bool) error {
 	path := filepath.Join(f.dir, keyName)
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) && mayCreate {
-		if f.key, err = age.GenerateHybridIdentity(); err != nil {
+		f.key, err = age.GenerateHybridIdentity()
+		if err != nil {
 			return err
 		}
 		if err := f.write(keyName, []byte(f.key.String()+"\n"), nil, nil); err != nil {
@@ -82,7 +83,8 @@ func (f *file) loadKey(mayCreate bool) error {
 	if err != nil {
 		return fmt.Errorf("cannot read the secret store's key: %w; restore it from a backup, or move %s away and set the secrets again", err, storeName)
 	}
-	if text, err = clean(text); err == nil {
+	text, err = clean(text)
+	if err == nil {
 		f.key, err = age.ParseHybridIdentity(string(text))
 	}
 	if err != nil {
@@ -137,7 +139,8 @@ func (f *file) reserve() (*renameio.PendingFile, error) {
 // fail a change that is already recorded.
 func (f *file) write(name string, data []byte, pending *renameio.PendingFile, approve func() error) (err error) {
 	if pending == nil {
-		if pending, err = f.draft(name); err != nil {
+		pending, err = f.draft(name)
+		if err != nil {
 			return saveError(err)
 		}
 	}

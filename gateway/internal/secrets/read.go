@@ -69,7 +69,8 @@ func (s Source) runCommand(out io.Writer, timeout time.Duration) error {
 type boundedBuffer struct{ data []byte }
 
 func (b *boundedBuffer) Write(p []byte) (int, error) {
-	if b.data = append(b.data, p...); len(b.data) > maxSize {
+	b.data = append(b.data, p...)
+	if len(b.data) > maxSize {
 		return len(p), errTooLarge
 	}
 	return len(p), nil

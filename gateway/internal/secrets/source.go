@@ -90,7 +90,7 @@ func (s *Store) SetSources(sources map[string]Source) {
 	for name, old := range *s.sources.Load() {
 		if next[name] == nil {
 			for _, value := range old.seen {
-				delete(s.taught, string(value))
+				delete(s.redacted, string(value))
 			}
 		}
 	}

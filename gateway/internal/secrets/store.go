@@ -37,12 +37,12 @@ type Store struct {
 	file     *file
 	redactor *redact.Redactor
 
-	mu      sync.Mutex // held to replace the maps, which never change once published
-	entries atomic.Pointer[entries]
-	sources atomic.Pointer[map[string]*source]
-	taught  map[string]bool // the values that the redactor knows on the store's behalf
-	retry   *time.Timer     // saves what is only in memory
-	closed  bool            // set with both locks held
+	mu       sync.Mutex // held to replace the maps, which never change once published
+	entries  atomic.Pointer[entries]
+	sources  atomic.Pointer[map[string]*source]
+	redacted map[string]bool // the values that the redactor knows on the store's behalf
+	retry    *time.Timer     // saves what is only in memory
+	closed   bool            // set with both locks held
 	// unsaved is why the file lacks a change that has taken effect, or nil.
 	unsaved atomic.Pointer[error]
 
@@ -109,7 +109,8 @@ func (s *Store) Generate(name string, record Recorder) (info *gwv1.SecretInfo, a
 	if s.entry(name).Stored.Value != nil {
 		return nil, "", fmt.Errorf("the secret %q exists already; choose another name, or first run: gw secrets remove %[1]s", name)
 	}
-	if info, err = s.set(name, pem.EncodeToMemory(block), record); err != nil {
+	info, err = s.set(name, pem.EncodeToMemory(block), record)
+	if err != nil {
 		return nil, "", err
 	}
 	return info, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key))) + " gw:" + name, nil
@@ -184,7 +185,7 @@ func (s *Store) commit(name string, e entry, approve func() error) error {
 	return s.file.syncDir()
 }
 
-// publish teaches the redactor before anyone can Get a new value, and lets it forget what the
+// publish gives the redactor the values before anyone can Get a new value, and lets it forget what the
 // store has forgotten, so that endless rotation takes no more memory.
 func (s *Store) publish(all entries) {
 	var values [][]byte
@@ -198,15 +199,15 @@ func (s *Store) publish(all entries) {
 		values = append(values, src.seen...)
 	}
 	s.redactor.Add(values...)
-	taught := make(map[string]bool, len(values))
+	redacted := make(map[string]bool, len(values))
 	for _, value := range values {
-		taught[string(value)] = true
+		redacted[string(value)] = true
 	}
-	for value := range s.taught {
-		if !taught[value] {
+	for value := range s.redacted {
+		if !redacted[value] {
 			s.redactor.Retire([]byte(value))
 		}
 	}
-	s.taught = taught
+	s.redacted = redacted
 	s.entries.Store(&all)
 }

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"gw/channels"
+	"gw/channels/netdial"
 	"gw/gateway/internal/action"
 )
 
@@ -29,7 +29,7 @@ func RoutesTo(services map[string]*Service) (routes Routes) {
 
 // Origin is a host with its port, in the one spelling that is compared.
 func Origin(scheme, authority string) string {
-	host, port, _ := net.SplitHostPort(channels.HostPort(&url.URL{Scheme: scheme, Host: authority}))
+	host, port, _ := net.SplitHostPort(netdial.HostPort(&url.URL{Scheme: scheme, Host: authority}))
 	return net.JoinHostPort(strings.TrimSuffix(strings.ToLower(host), "."), port)
 }
 

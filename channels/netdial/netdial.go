@@ -1,4 +1,5 @@
-package channels
+// Package netdial makes TCP connections, directly or through a corporate proxy.
+package netdial
 
 import (
 	"bufio"
@@ -14,6 +15,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"gw/channels"
 )
 
 const (
@@ -60,7 +63,7 @@ func Dial(ctx context.Context, address string, via *url.URL) (net.Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("proxy %s: %w", via.Host, err)
 	}
-	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	stop := CloseWhenDone(ctx, conn)
 	err = connect(conn, address, via.User)
 	if !stop() {
 		err = context.Cause(ctx)
@@ -70,6 +73,11 @@ func Dial(ctx context.Context, address string, via *url.URL) (net.Conn, error) {
 		return nil, fmt.Errorf("proxy %s: %w", via.Host, err)
 	}
 	return conn, nil
+}
+
+// CloseWhenDone closes conn when ctx ends, unless stop is called first. stop is as in context.AfterFunc.
+func CloseWhenDone(ctx context.Context, conn net.Conn) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = channels.Catch(conn.Close) })
 }
 
 // connect asks a proxy for a tunnel. Its errors quote nothing that the proxy sent.
