@@ -28,6 +28,18 @@ type Streams struct {
 	Output io.Writer
 	// Stderr may be written while Output is.
 	Stderr io.Writer
+	// Narrow asks for small buffers and windows, at some cost in speed: the run has many actions in flight.
+	Narrow bool
+	// Reserve, if set, is called before memory beyond the usual buffers is taken. It may wait.
+	Reserve func(bytes int) error
+}
+
+// InputChunk is the size of the pieces in which Input is read.
+func (s *Streams) InputChunk() int {
+	if s.Narrow {
+		return 32 << 10
+	}
+	return ChunkSize
 }
 
 // Control ties an action to its run.

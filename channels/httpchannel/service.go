@@ -23,6 +23,8 @@ type Options struct {
 	// Renew calls exchange with a secret's latest value, and stores what that returns. The value in
 	// Secrets may be spent, since another Service can have rotated it.
 	Renew func(ctx context.Context, name string, exchange func([]byte) ([]byte, error)) error
+	// MaxIdle is the most idle connections that the service keeps, or 0 for the default. It keeps at least three.
+	MaxIdle int
 }
 
 // Service holds the connections and derived tokens of one configuration with one set of secrets.

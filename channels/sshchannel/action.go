@@ -31,7 +31,7 @@ type action struct {
 	*session
 	id             string
 	control        channels.Control
-	input          io.Reader
+	streams        channels.Streams
 	stdout, stderr *sink
 
 	ctx context.Context // ends, with the reason as its cause, when the action must be cut off
@@ -53,7 +53,7 @@ const (
 )
 
 func newAction(ctx context.Context, s *session, streams channels.Streams, control channels.Control, r *redact.Redactor) *action {
-	a := &action{session: s, id: rand.Text(), control: control, input: streams.Input, writing: make(chan struct{}, 1)}
+	a := &action{session: s, id: rand.Text(), control: control, streams: streams, writing: make(chan struct{}, 1)}
 	a.ctx, a.cut = context.WithCancelCause(ctx)
 	a.stdout, a.stderr = a.newSink(r, streams.Output), a.newSink(r, streams.Stderr)
 	return a

@@ -28,6 +28,7 @@ const (
 type pool struct {
 	hops     []hop // in the order of dialling
 	shell    bool
+	maxIdle  int
 	dialling chan struct{}
 
 	mu     sync.Mutex
@@ -80,7 +81,19 @@ func (c *connection) release() {
 	defer c.pool.mu.Unlock()
 	c.busy--
 	c.idleSince = time.Now()
-	if c.busy == 0 && !slices.Contains(c.pool.open, c) {
+	if c.busy > 0 {
+		return
+	}
+	p, idle := c.pool, 0
+	for _, other := range p.open {
+		if other.busy == 0 {
+			idle++
+		}
+	}
+	if p.maxIdle > 0 && idle > p.maxIdle {
+		p.open = slices.DeleteFunc(p.open, func(other *connection) bool { return other == c })
+	}
+	if !slices.Contains(p.open, c) {
 		c.guard.Go(c.close)
 	}
 }

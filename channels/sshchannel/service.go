@@ -42,6 +42,10 @@ func New(config *Config, secrets channels.Secrets, redactor *redact.Redactor) (*
 	return &Service{pool: p, redactor: redactor}, nil
 }
 
+// LimitIdle sets the most idle connections that the service keeps. 0, the default, is no limit.
+// Call it before Do.
+func (s *Service) LimitIdle(connections int) { s.pool.maxIdle = connections }
+
 // Close closes idle connections now, and the others as their actions end. An action that is
 // waiting for a retry ends with channels.ErrReplaced.
 func (s *Service) Close() { s.pool.close() }

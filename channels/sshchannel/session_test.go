@@ -108,3 +108,20 @@ func TestCommandsFitUnderASmallMaxSessions(t *testing.T) {
 		}
 	}
 }
+
+func TestIdleConnectionsPastTheLimitAreClosed(t *testing.T) {
+	s := inProcess(t).service(withoutShell)
+	s.LimitIdle(2)
+	var reserved []*connection
+	for range 3 * sessionsPerConnection {
+		reserved = append(reserved, s.pool.acquire())
+	}
+	for _, c := range reserved {
+		<-c.ready
+		c.release()
+	}
+	<-reserved[len(reserved)-1].ctx.Done()
+	if reserved[0].ctx.Err() != nil || reserved[sessionsPerConnection].ctx.Err() != nil {
+		t.Error("a connection within the limit was closed")
+	}
+}

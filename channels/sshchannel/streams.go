@@ -13,11 +13,11 @@ import (
 
 // forwardInput may outlive the action, blocked on a caller that sends nothing.
 func (a *action) forwardInput() {
-	if a.input != nil {
-		chunk := channels.Buffers.Get(channels.ChunkSize)
+	if a.streams.Input != nil {
+		chunk := channels.Buffers.Get(a.streams.InputChunk())
 		defer channels.Buffers.Put(chunk)
 		for {
-			n, err := a.input.Read(*chunk)
+			n, err := a.streams.Input.Read(*chunk)
 			// A command may exit without reading all its input.
 			if a.send(func() error { _, err := a.Write((*chunk)[:n]); return err }) != nil {
 				return
@@ -37,19 +37,20 @@ func (a *action) forwardInput() {
 // sink is a redacted output. Once the action is cut off or end is called it writes nothing, even if a
 // goroutine is still reading from the host.
 type sink struct {
-	ctx     context.Context
-	cut     context.CancelCauseFunc
-	control channels.Control
-	mu      sync.Mutex
-	writer  *redact.Writer
+	ctx      context.Context
+	cut      context.CancelCauseFunc
+	control  channels.Control
+	mayBatch bool
+	mu       sync.Mutex
+	writer   *redact.Writer
 }
 
 func (a *action) newSink(r *redact.Redactor, to io.Writer) *sink {
-	return &sink{ctx: a.ctx, cut: a.cut, control: a.control, writer: r.NewWriter(cmp.Or(to, io.Discard), nil)}
+	return &sink{ctx: a.ctx, cut: a.cut, control: a.control, mayBatch: !a.streams.Narrow, writer: r.NewWriter(cmp.Or(to, io.Discard), nil)}
 }
 
 // forward ignores a failed read: how the session ended says whether this was all.
-func (s *sink) forward(from io.Reader) { _, _ = channels.Copy(s, from, true, s.control) }
+func (s *sink) forward(from io.Reader) { _, _ = channels.Copy(s, from, s.mayBatch, s.control) }
 
 // Write cuts the action off itself if it fails, since a batch is written while Copy waits for the host.
 func (s *sink) Write(p []byte) (int, error) {

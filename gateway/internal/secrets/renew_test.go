@@ -126,7 +126,7 @@ func TestACheckSeesTheCleanedValueAndCanRefuseIt(t *testing.T) {
 	_, err := s.Set("a", []byte("\ufeffrefused-value\r\n"), unrecorded, func(name string, value []byte) error {
 		return fmt.Errorf("%s has %d bytes", name, len(value))
 	})
-	if err == nil || err.Error() != "nothing was stored: a has 13 bytes" {
+	if err == nil || err.Error() != "a has 13 bytes" {
 		t.Errorf("got %v", err)
 	}
 	expect(t, s, "first-value", 1)

@@ -82,7 +82,7 @@ func (s *Store) Set(name string, value []byte, record Recorder, checks ...func(n
 	}
 	for _, check := range checks {
 		if err := check(name, value); err != nil {
-			return nil, fmt.Errorf("nothing was stored: %w", err)
+			return nil, err
 		}
 	}
 	s.mu.Lock()
