@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +21,7 @@ import (
 	"gw/gateway/internal/action"
 	"gw/gateway/internal/door/proxy"
 	"gw/gateway/internal/fleet"
+	"gw/gateway/internal/published"
 	"gw/gateway/internal/secrets"
 	"gw/runstate"
 )
@@ -36,7 +38,9 @@ type Options struct {
 
 // Gateway is an open home. Only one process can have a home open.
 type Gateway struct {
-	options  Options
+	options Options
+	// homeInfo tells the home that was opened from another folder at its path.
+	homeInfo os.FileInfo
 	clock    runstate.Clock
 	logger   *slog.Logger
 	redactor *redact.Redactor
@@ -55,6 +59,9 @@ type Gateway struct {
 	// Set by Serve.
 	startedAt time.Time
 	socketDir string
+	// paths are all that the daemon publishes: inHome, forRuns (socket_dir), and a moved admin socket.
+	paths           []*published.Set
+	inHome, forRuns *published.Set
 	// proxy is nil if gw.toml turns it off.
 	proxy        *proxy.Door
 	proxyAddress string
@@ -76,6 +83,10 @@ func Open(options Options) (g *Gateway, err error) {
 		return nil, fmt.Errorf("gw needs /proc: %w", err)
 	}
 	if err := options.Home.Prepare(); err != nil {
+		return nil, err
+	}
+	g.homeInfo, err = os.Stat(string(options.Home))
+	if err != nil {
 		return nil, err
 	}
 	if err := config.WriteDefault(options.Home.Config()); err != nil {

@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 
@@ -44,7 +43,7 @@ func (g *Gateway) openProxy(doors *doors) error {
 	if err != nil {
 		return err
 	}
-	onSocket, err := listen(filepath.Join(g.socketDir, ProxySocket), 0o666)
+	onSocket, err := g.listenForRuns(ProxySocket)
 	if err != nil {
 		return errors.Join(err, onLoopback.Close())
 	}
@@ -59,15 +58,6 @@ func (g *Gateway) openProxy(doors *doors) error {
 		doors.serve(func() error { return g.proxy.Serve(listener) }, shut)
 	}
 	return nil
-}
-
-// publish writes a file for runs, unless it is there: a daemon must be able to start on a full disk.
-func (g *Gateway) publish(name string, content []byte) error {
-	path := filepath.Join(g.socketDir, name)
-	if old, _ := os.ReadFile(path); string(old) == string(content) {
-		return nil
-	}
-	return renameio.WriteFile(path, content, 0o644, renameio.IgnoreUmask(), renameio.WithTempDir(g.socketDir))
 }
 
 // listenForProxy listens on the configured address, or on one that is picked once and kept, because

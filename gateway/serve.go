@@ -3,44 +3,30 @@ package gateway
 import (
 	"cmp"
 	"context"
-	"errors"
-	"net"
 	"os"
-	"path/filepath"
 	"strings"
-	"sync"
 	"time"
-
-	"google.golang.org/grpc"
 
 	"gw/channels/printable"
 	"gw/gateway/home"
 	"gw/gateway/internal/action"
-	"gw/gateway/internal/admin"
-	"gw/gateway/internal/door/rpc"
-	"gw/gateway/internal/protocol/all"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
 
-const (
-	// DrainTime is how long actions in flight may go on once the daemon is told to stop.
-	DrainTime = 5 * time.Second
-	// closeTime is how long callers then have to take their last messages.
-	closeTime = 500 * time.Millisecond
-)
+// DrainTime is how long actions in flight may go on once the daemon is told to stop.
+const DrainTime = 5 * time.Second
 
 // Serve opens the doors, calls ready, and serves until ctx ends. It then refuses new actions, lets
 // those in flight finish for DrainTime, cuts the rest off, and records its stop.
 func (g *Gateway) Serve(ctx context.Context, ready func()) error {
 	settings := g.Config()
 	g.startedAt, g.stopping = time.Now(), ctx
-	g.socketDir = cmp.Or(settings.SocketDir, g.options.Home.DefaultSocketDir())
-	folder, err := claimSocketDir(g.socketDir)
+	release, err := g.claimPaths()
 	if err != nil {
 		return err
 	}
-	defer folder.Close()
+	defer release()
 
 	g.learnSecrets(ctx, settings)
 	g.recordStart()
@@ -57,11 +43,12 @@ func (g *Gateway) Serve(ctx context.Context, ready func()) error {
 		return err
 	}
 
-	doors := &doors{failed: make(chan error, 1)}
+	doors := newDoors()
 	defer doors.close()
 	if err := g.openDoors(doors); err != nil {
 		return err
 	}
+	defer g.keepPaths()()
 	for _, warning := range settings.Warnings {
 		g.logger.Warn(warning)
 	}
@@ -111,10 +98,8 @@ func (g *Gateway) recordStart() {
 		g.runs.Bar(action.AsError(err, gwv1.Reason_REASON_AUDIT_UNAVAILABLE))
 		go func() {
 			for g.log.Err() != nil || record() != nil {
-				select {
-				case <-g.stopping.Done():
+				if !sleep(g.stopping, 100*time.Millisecond) {
 					return
-				case <-time.After(100 * time.Millisecond):
 				}
 			}
 			g.runs.Unbar(gwv1.Reason_REASON_AUDIT_UNAVAILABLE)
@@ -130,50 +115,6 @@ func (g *Gateway) recordStop() {
 	g.logger.Info("stopped")
 }
 
-func (g *Gateway) openDoors(doors *doors) error {
-	if err := g.openMetrics(doors); err != nil {
-		return err
-	}
-	if err := g.openProxy(doors); err != nil {
-		return err
-	}
-	actions, err := listen(g.ActionSocket(), 0o666)
-	if err != nil {
-		return err
-	}
-	doors.serveGRPC(g.newServer(gwv1.Door_DOOR_ACTION), actions)
-
-	// The admin socket comes last: whoever waits for it finds every door open.
-	admins, err := g.listenForAdmins()
-	if err != nil {
-		return err
-	}
-	doors.serveGRPC(g.newServer(gwv1.Door_DOOR_ADMIN), admins)
-	return nil
-}
-
-func (g *Gateway) newServer(kind gwv1.Door) *grpc.Server {
-	operations := admin.New(admin.Options{
-		Daemon: g, Path: g.path, Log: g.log, Runs: g.runs, Secrets: g.secrets, Clock: g.clock, Fleet: g.fleet, Stopping: g.stopping.Done(),
-	})
-	return rpc.NewServer(rpc.Options{Kind: kind, Path: g.path, Admin: operations, Protocols: all.Protocols, Logger: g.logger})
-}
-
-func (g *Gateway) listenForAdmins() (net.Listener, error) {
-	usual, moved := g.options.Home.AdminSocket(), g.Config().AdminSocket
-	if moved == "" || moved == usual {
-		return listen(usual, 0o600)
-	}
-	if err := os.Remove(usual); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, err
-	}
-	if err := errors.Join(os.MkdirAll(filepath.Dir(moved), 0o755), os.Symlink(moved, usual)); err != nil {
-		return nil, err
-	}
-	// Anyone may connect: peer credentials decide who is an admin.
-	return listen(moved, 0o666)
-}
-
 func (g *Gateway) drain() {
 	g.runs.Bar(action.ErrStopping)
 	ctx, cancel := context.WithTimeout(context.Background(), DrainTime)
@@ -182,49 +123,4 @@ func (g *Gateway) drain() {
 		g.runs.CutAll(action.ErrStopping)
 		g.runs.Drain(context.Background())
 	}
-}
-
-// ServeAdmin serves only the admin service, on a socket of the caller's, until stop is called. It lets
-// the CLI work on a home whose daemon is not running.
-func (g *Gateway) ServeAdmin(socket string) (stop func(), err error) {
-	listener, err := listen(socket, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	doors := &doors{failed: make(chan error, 1)}
-	doors.serveGRPC(g.newServer(gwv1.Door_DOOR_ADMIN), listener)
-	return doors.close, nil
-}
-
-// doors are the servers that are running.
-type doors struct {
-	failed  chan error
-	closers []func()
-	serving sync.WaitGroup
-}
-
-// serve runs one server. Its shut function must return in bounded time, with no handler left running.
-func (d *doors) serve(run func() error, shut func()) {
-	d.closers = append(d.closers, shut)
-	d.serving.Go(func() {
-		select {
-		case d.failed <- run():
-		default:
-		}
-	})
-}
-
-func (d *doors) serveGRPC(server *grpc.Server, listener net.Listener) {
-	d.serve(func() error { return server.Serve(listener) }, func() {
-		// GracefulStop alone would wait for ever on an open stream.
-		defer time.AfterFunc(closeTime, server.Stop).Stop()
-		server.GracefulStop()
-	})
-}
-
-func (d *doors) close() {
-	for _, shut := range d.closers {
-		d.serving.Go(shut)
-	}
-	d.serving.Wait()
 }

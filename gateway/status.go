@@ -3,6 +3,7 @@ package gateway
 import (
 	"fmt"
 	"os"
+	"strings"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -33,9 +34,15 @@ func (g *Gateway) Status() *gwv1.GetStatusResponse {
 // problems says what keeps the gateway from doing its job, each with its fix.
 func (g *Gateway) problems() (problems []string) {
 	settings := g.Config()
+	for _, set := range g.paths {
+		if err := set.Repair(); err != nil {
+			problems = append(problems, strings.Split(err.Error(), "\n")...)
+		}
+	}
 	if err := g.log.Err(); err != nil {
 		problems = append(problems, fmt.Sprintf("the log cannot be written (%v), so every action is refused; free some space beside %s", err, g.options.Home))
 	}
+	problems = append(problems, g.secrets.Problems()...)
 	if g.fleet != nil {
 		if err := g.fleet.Err(); err != nil {
 			problems = append(problems, err.Error())
@@ -48,9 +55,6 @@ func (g *Gateway) problems() (problems []string) {
 		problems = append(problems, "gw.toml has faults, so the daemon would not start again; `gw check` shows them")
 	} else if current.Digest != settings.Digest {
 		problems = append(problems, "gw.toml has changed since it was read; `gw reload` applies it")
-	}
-	if _, err := os.Stat(g.ActionSocket()); err != nil {
-		problems = append(problems, fmt.Sprintf("the action socket %s is gone; restart `gw serve`", g.ActionSocket()))
 	}
 	services := settings.Services()
 	if len(services) == 0 {

@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -177,17 +176,11 @@ func (a *app) adminOrOffline(body func(context.Context, *client.Client, []string
 			return err
 		}
 		defer func() { err = errors.Join(err, g.Close()) }()
-		folder, err := os.MkdirTemp("", "gw")
-		if err != nil {
-			return err
-		}
-		defer os.RemoveAll(folder)
-		socket := filepath.Join(folder, "admin.sock")
-		stop, err := g.ServeAdmin(socket)
+		conn, stop, err := g.ServeOffline()
 		if err != nil {
 			return err
 		}
 		defer stop()
-		return connected(func() (*client.Client, error) { return client.Dial(socket, "") }, body)(command, args)
+		return connected(func() (*client.Client, error) { return client.Over(conn) }, body)(command, args)
 	}
 }

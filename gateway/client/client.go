@@ -52,6 +52,15 @@ func Dial(socket, token string) (*Client, error) {
 	case err != nil:
 		return nil, err
 	}
+	return newClient(conn, token, func(ctx context.Context) (net.Conn, error) { return DialUnix(ctx, socket) })
+}
+
+// Over is an admin's client on a connection that is already open, which it owns. It does not reconnect.
+func Over(conn net.Conn) (*Client, error) {
+	return newClient(conn, "", func(context.Context) (net.Conn, error) { return nil, net.ErrClosed })
+}
+
+func newClient(conn net.Conn, token string, redial func(context.Context) (net.Conn, error)) (*Client, error) {
 	first := make(chan net.Conn, 1)
 	first <- conn
 	options := []grpc.DialOption{
@@ -61,7 +70,7 @@ func Dial(socket, token string) (*Client, error) {
 			case conn := <-first:
 				return conn, nil
 			default:
-				return DialUnix(ctx, socket)
+				return redial(ctx)
 			}
 		}),
 		grpc.WithConnectParams(grpc.ConnectParams{

@@ -52,6 +52,9 @@ func (d Dir) Config() string { return d.Path("gw.toml") }
 // the daemon without reading a configuration that may be broken.
 func (d Dir) AdminSocket() string { return d.Path("admin.sock") }
 
+// ActionSocketName is the action socket's name in socket_dir.
+const ActionSocketName = "gw.sock"
+
 // FinishedPrefix and a run's ID name an empty file, which says that the run's command exited while
 // no gateway answered. The next gateway ends the run before it serves.
 const FinishedPrefix = "finished-"
