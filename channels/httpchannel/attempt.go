@@ -39,19 +39,51 @@ type attempt struct {
 	stopped bool
 	idle    chan struct{} // closed when wrote is set, if stop waits for that
 	unwatch func() bool
+	// abortDial ends the dial that the attempt began, and its handshake unless keepDialled was called.
+	abortDial   context.CancelFunc
+	keepDialled func() bool
 }
+
+type attemptKey struct{}
 
 func newAttempt(ctx context.Context, alone bool, control channels.Control) (context.Context, *attempt) {
 	a := &attempt{alone: alone, control: control}
 	writesHeader := a.writesHeader // Bound once, as it is called for every field.
 	a.trace = httptrace.ClientTrace{
 		GotConn:          func(info httptrace.GotConnInfo) { control.Contain(func() { a.gotConn(info) }) },
+		TLSHandshakeDone: func(tls.ConnectionState, error) { control.Contain(a.endHandshake) },
 		WroteHeaderField: func(string, []string) { control.Contain(writesHeader) },
 		WroteRequest:     func(httptrace.WroteRequestInfo) { control.Contain(a.wroteRequest) },
 	}
-	ctx, a.cancel = context.WithCancelCause(ctx)
+	ctx, a.cancel = context.WithCancelCause(context.WithValue(ctx, attemptKey{}, a))
 	a.done = ctx.Done()
 	return httptrace.WithClientTrace(ctx, &a.trace), a
+}
+
+// dialContext returns a context that ends if the attempt is stopped before it has a connection.
+func (a *attempt) dialContext(ctx context.Context) context.Context {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	ctx, a.abortDial = context.WithCancel(ctx)
+	if a.stopped && a.wire == nil {
+		a.abortDial()
+	}
+	return ctx
+}
+
+func (a *attempt) beginHandshake(keep func() bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.keepDialled = keep
+}
+
+// endHandshake runs before the transport offers the connection to other actions.
+func (a *attempt) endHandshake() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.keepDialled != nil {
+		a.keepDialled()
+	}
 }
 
 func (a *attempt) gotConn(info httptrace.GotConnInfo) {
@@ -115,6 +147,9 @@ func (a *attempt) stopWriting() {
 	a.cancel(nil)
 	a.mu.Lock()
 	a.stopped = true
+	if a.wire == nil && a.abortDial != nil {
+		a.abortDial()
+	}
 	w, http2, unwatch := a.wire, a.http2, a.unwatch
 	if http2 && a.began && !a.wrote {
 		a.idle = make(chan struct{})

@@ -21,6 +21,8 @@ const (
 	maxCodings = 3
 	// maxZstdWindow is the limit that RFC 9659 sets for HTTP.
 	maxZstdWindow = 8 << 20
+	// maxBrotliWindow is the most that RFC 7932 allows.
+	maxBrotliWindow = 16 << 20
 )
 
 var errCoding = errors.New("the reply is in an encoding that gw cannot decode, and so cannot redact")
@@ -44,6 +46,19 @@ func contentCodings(header http.Header) ([]string, error) {
 		return nil, errCoding
 	}
 	return codings, nil
+}
+
+// decoderMemory is how many bytes the decoders of these codings may take, beyond the usual buffers.
+func decoderMemory(codings []string) (size int) {
+	for _, coding := range codings {
+		switch coding {
+		case "br":
+			size += maxBrotliWindow
+		case "zstd":
+			size += maxZstdWindow
+		}
+	}
+	return size
 }
 
 // inflater is what a gzip reply needs. It is too large to make for each.

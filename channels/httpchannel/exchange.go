@@ -29,6 +29,7 @@ type exchange struct {
 	attempt    *attempt
 	unwatch    func() bool
 	credential *credential
+	signature  string
 	location   []string
 	// refusal is why it was not made.
 	refusal error
@@ -37,6 +38,12 @@ type exchange struct {
 type exchangeKey struct{}
 
 func (x *exchange) run(ctx context.Context, streams channels.Streams) error {
+	if streams.Reserve == nil {
+		streams.Reserve = func(int) error { return nil }
+	}
+	if streams.Input != nil && x.service.signer == nil {
+		streams.Input = refuseOverride(x.request, streams.Input)
+	}
 	if err := x.payload.load(streams); err != nil {
 		return err
 	}
@@ -47,8 +54,8 @@ func (x *exchange) run(ctx context.Context, streams channels.Streams) error {
 		}
 		x.request = request
 	}
-	x.transport = x.service.pool.take(x.payload.large())
-	defer x.service.pool.put(x.transport)
+	x.transport = x.service.pool.take(x.payload.large(), streams.Narrow)
+	defer x.service.pool.put(x.transport, streams.Narrow)
 	defer x.endAttempt()
 
 	// The retrying client gets a stub with no path or header, so that it cannot log, quote or forward
@@ -153,6 +160,7 @@ func (x *exchange) begin(ctx context.Context) (_ *http.Request, err error) {
 		if err := x.service.signer.sign(ctx, request, time.Now()); err != nil {
 			return nil, err
 		}
+		_, x.signature, _ = strings.Cut(request.Header.Get("Authorization"), "Signature=")
 	}
 
 	attemptCtx, a := newAttempt(ctx, x.payload.large(), x.control)

@@ -159,6 +159,8 @@ type call struct {
 	input          io.Reader // or a stream,
 	size           int64     // of unknown size unless this is set
 	output         io.Writer
+	narrow         bool
+	reserve        func(int) error
 	check          func() error
 }
 
@@ -178,7 +180,7 @@ func (c call) on(s *Service) reply {
 	}
 	request.Repeatable = !c.once
 	var body bytes.Buffer
-	streams := channels.Streams{Input: c.input, InputSize: cmp.Or(c.size, -1), Output: c.output, Head: func(head *gwv1.HttpResponse) error {
+	streams := channels.Streams{Input: c.input, InputSize: cmp.Or(c.size, -1), Output: c.output, Narrow: c.narrow, Reserve: c.reserve, Head: func(head *gwv1.HttpResponse) error {
 		r.status = int(head.GetStatus())
 		for _, h := range head.GetHeaders() {
 			r.header.Add(h.GetName(), h.GetValue())

@@ -1,6 +1,7 @@
 package httpchannel
 
 import (
+	"bufio"
 	"bytes"
 	"fmt"
 	"io"
@@ -21,9 +22,13 @@ type payload struct {
 	started atomic.Bool
 	// failure is the stream's error, which the transport would reword.
 	failure atomic.Pointer[error]
+	// chunk is the size of a read from the stream.
+	chunk   int
+	reserve func(bytes int) error
 }
 
 func (p *payload) load(streams channels.Streams) error {
+	p.chunk, p.reserve = streams.InputChunk(), streams.Reserve
 	if streams.Input == nil {
 		return nil
 	}
@@ -48,11 +53,39 @@ func (p *payload) load(streams channels.Streams) error {
 	return err
 }
 
-// buffer reads the whole stream into data.
+// buffer reads the whole stream into data, allocating size bytes at once.
 func (p *payload) buffer() error {
-	buf := bytes.NewBuffer(make([]byte, 0, min(max(p.size, 0), 4<<20)+bytes.MinRead))
+	buf := bytes.NewBuffer(make([]byte, 0, max(p.size, 0)+bytes.MinRead))
 	_, err := buf.ReadFrom(p.stream)
 	p.data, p.size, p.stream = buf.Bytes(), int64(buf.Len()), nil
+	return err
+}
+
+// hold reads a stream into memory. One that is over limit bytes stays a stream.
+func (p *payload) hold(limit int64) error {
+	if p.stream == nil || p.size > limit {
+		return nil
+	}
+	whole, room := bufio.NewReaderSize(p.stream, smallBody+1), p.size
+	if p.size < 0 {
+		_, err := whole.Peek(smallBody + 1)
+		if channels.UnlessEOF(err) != nil {
+			return err
+		}
+		if err == nil {
+			room = limit
+		}
+	}
+	if room > smallBody {
+		if err := p.reserve(int(room)); err != nil {
+			return err
+		}
+	}
+	p.stream, p.size = io.LimitReader(whole, limit+1), room
+	err := p.buffer()
+	if p.size > limit {
+		p.stream, p.data, p.size = io.MultiReader(bytes.NewReader(p.data), whole), nil, -1
+	}
 	return err
 }
 
@@ -93,7 +126,7 @@ func (u *upload) Read(b []byte) (int, error) {
 }
 
 func (u *upload) pump() {
-	borrowed := channels.Buffers.Get(channels.ChunkSize)
+	borrowed := channels.Buffers.Get(u.payload.chunk)
 	defer channels.Buffers.Put(borrowed)
 	buf := *borrowed
 	for {

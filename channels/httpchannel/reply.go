@@ -3,7 +3,6 @@ package httpchannel
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/charmap"
 
 	"gw/channels"
+	"gw/channels/redact"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -27,12 +27,17 @@ func (x *exchange) relay(response *http.Response, streams channels.Streams) erro
 	if err != nil && !head && response.ContentLength != 0 {
 		return fmt.Errorf("%w (Content-Encoding: %s)", err, x.service.redactor.String(strings.Join(response.Header["Content-Encoding"], ", ")))
 	}
+	if size := decoderMemory(codings); size > 0 && response.Body != http.NoBody {
+		if err := streams.Reserve(size); err != nil {
+			return err
+		}
+	}
 	dropListed(response.Header, response.Header["Connection"])
 	if err := streams.Head(&gwv1.HttpResponse{Status: *x.result.Status, Headers: x.visibleHeaders(response.Header, head, len(codings) > 0)}); err != nil {
 		return err
 	}
 	if response.Body != http.NoBody {
-		if err := x.relayBody(response, codings, streams.Output); err != nil {
+		if err := x.relayBody(response, codings, streams); err != nil {
 			return err
 		}
 	}
@@ -40,14 +45,14 @@ func (x *exchange) relay(response *http.Response, streams channels.Streams) erro
 	return nil
 }
 
-func (x *exchange) relayBody(response *http.Response, codings []string, output io.Writer) error {
-	redacted := x.service.redactor.NewWriter(output, x.credential.keys)
+func (x *exchange) relayBody(response *http.Response, codings []string, streams channels.Streams) error {
+	redacted := x.service.redactor.NewWriter(streams.Output, x.sentKeys(response))
 	body, release, readErr := decode(response.Body, codings)
 	defer release()
 	var writeErr error
 	if readErr == nil {
 		events := strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream")
-		readErr, writeErr = channels.Copy(redacted, body, !events, x.control)
+		readErr, writeErr = channels.Copy(redacted, body, !events && !streams.Narrow, x.control)
 	}
 	if writeErr != nil {
 		return writeErr
@@ -61,6 +66,22 @@ func (x *exchange) relayBody(response *http.Response, codings []string, output i
 		return redacted.CloseUnsure()
 	}
 	return redacted.Close()
+}
+
+// sentKeys are the credentials that a reply's body may echo. An AWS signature is one, as it lets anyone
+// repeat its request for some minutes. S3 echoes it only in errors, so its downloads are searched once.
+func (x *exchange) sentKeys(response *http.Response) redact.Keys {
+	if x.signature == "" || x.service.signer.s3 && response.StatusCode < http.StatusMultipleChoices {
+		return x.credential.keys
+	}
+	return append(slices.Clip(x.credential.keys), redact.NewKey(x.signature))
+}
+
+func (x *exchange) hideSignature(text string) string {
+	if x.signature == "" {
+		return text
+	}
+	return strings.ReplaceAll(text, x.signature, redact.Marker)
 }
 
 // visibleHeaders are the fields that the caller gets, redacted and in order.
@@ -81,7 +102,7 @@ func (x *exchange) visibleHeaders(header http.Header, head, decoded bool) []*gwv
 		}
 		for _, value := range values {
 			field := &fields[len(visible)]
-			field.Name, field.Value = latin1(name), latin1(redactor.String(value))
+			field.Name, field.Value = latin1(name), latin1(x.hideSignature(redactor.String(value)))
 			visible = append(visible, field)
 		}
 	}

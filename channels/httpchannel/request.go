@@ -58,7 +58,7 @@ func (c *Config) prepareTarget(target string) (string, error) {
 	for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' || r == ';' }) {
 		name := paramName(pair)
 		if name == "-method" {
-			return "", errors.New("the _method parameter would override the method that the rules checked; send that method itself")
+			return "", errors.New("the _method parameter " + overrideAdvice)
 		}
 		if err := c.checkCopy(name); err != nil {
 			return "", err

@@ -53,7 +53,7 @@ func New(config *Config, options Options) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{config: config, prefix: config.base.EscapedPath(), redactor: options.Redactor, client: newRetryClient(), pool: newPool(transport)}
+	s := &Service{config: config, prefix: config.base.EscapedPath(), redactor: options.Redactor, client: newRetryClient(), pool: newPool(transport, options.MaxIdle)}
 	switch config.Auth {
 	case OAuth2, GitHubApp:
 		s.tokens, err = newTokenCache(config, options, transport)

@@ -2,12 +2,10 @@ package httpchannel
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -69,7 +67,7 @@ func (s *awsSigner) adapt(original *Request, body *payload) (*Request, error) {
 	hash := request.Header.Get(payloadHashHeader)
 	// S3 refuses a body of unknown size, unless it is aws-chunked.
 	if s.s3 && body.size < 0 && !strings.HasPrefix(hash, "STREAMING-") {
-		if err := holdBody(body); err != nil {
+		if err := body.hold(maxHashedBody); err != nil {
 			return nil, err
 		}
 	}
@@ -87,22 +85,8 @@ func (s *awsSigner) adapt(original *Request, body *payload) (*Request, error) {
 	return request, err
 }
 
-// holdBody reads a stream into memory. One that is over maxHashedBody stays a stream.
-func holdBody(body *payload) error {
-	whole := body.stream
-	if whole == nil || body.size > maxHashedBody {
-		return nil
-	}
-	body.stream = io.LimitReader(whole, maxHashedBody+1)
-	err := body.buffer()
-	if body.size > maxHashedBody {
-		body.stream, body.data, body.size = io.MultiReader(bytes.NewReader(body.data), whole), nil, -1
-	}
-	return err
-}
-
 func hashBody(body *payload) (string, error) {
-	if err := holdBody(body); err != nil {
+	if err := body.hold(maxHashedBody); err != nil {
 		return "", err
 	}
 	if body.stream != nil || body.size > maxHashedBody {

@@ -150,3 +150,18 @@ func TestEveryQueryPairIsSigned(t *testing.T) {
 	service := awsService(t, "s3", "/a", "b=1&b=2&b-c=%2A&response-content-disposition=attachment%3Bfilename%3Da")
 	call{target: target}.on(service).want(t, 200, target+" hashed 0 |")
 }
+
+func TestAnEchoedSignatureIsRedacted(t *testing.T) {
+	for name, status := range map[string]int{"execute-api": 200, "s3": 403} {
+		config := upstream(t, false, func(w http.ResponseWriter, r *http.Request) {
+			_, signature, _ := strings.Cut(r.Header.Get("Authorization"), "Signature=")
+			w.Header().Set("X-Echo", signature)
+			w.WriteHeader(status)
+			fmt.Fprint(w, signature)
+		})
+		config.Auth, config.AccessKeyID, config.Region, config.AWSService = AWSSigV4, "AKID", "eu-west-1", name
+		if r := (call{}).on(open(t, config)).want(t, status, redact.Marker); r.header.Get("X-Echo") != redact.Marker {
+			t.Errorf("%s: the header is %q", name, r.header.Get("X-Echo"))
+		}
+	}
+}

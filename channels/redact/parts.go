@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
+	"net/url"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -34,6 +35,11 @@ func parts(value string) []part {
 		return nil
 	case strings.HasPrefix(value, "eyJ"): // a JWT, of which only the signature cannot be guessed
 		return []part{{value, strings.LastIndexByte(value, '.') + 1}}
+	}
+	// Of an address with no login, such as a webhook's, all before its longest piece may be known.
+	if address, err := url.Parse(value); err == nil && address.Host != "" && address.User == nil {
+		pieces := append(strings.FieldsFunc(address.RequestURI(), func(r rune) bool { return strings.ContainsRune("/?&=", r) }), "")
+		return []part{{value, max(0, strings.Index(value, slices.MaxFunc(pieces, func(a, b string) int { return len(a) - len(b) })))}}
 	}
 	// In a login, plain or as basic auth encodes it, the user's name is no secret.
 	if login, err := base64.StdEncoding.DecodeString(value); err == nil && utf8.Valid(login) {

@@ -54,6 +54,9 @@ const (
 // Key stands for one known value.
 type Key struct{ secret *secret }
 
+// NewKey stands for a value that no Redactor knows. Only a Writer that is given the Key replaces it.
+func NewKey(value string) Key { return Key{newSecret(value)} }
+
 // Keys name the credentials that an action sent.
 type Keys []Key
 

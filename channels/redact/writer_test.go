@@ -78,7 +78,8 @@ func TestWrappedDataIsHeldAtTheEndOfALine(t *testing.T) {
 func TestAGuessAtAnUnsentSecretTellsNothing(t *testing.T) {
 	const jwt = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJidWlsZC1ib3QiLCJpc3MiOiJjaSJ9.Qm7Zk2pXw9LrT4vB"
 	const document = `{"type":"authorized_user","client_id":"12345678","client_secret":"Qm7Zk2pXw9LrT4vB"}`
-	for secret, safe := range map[string]int{token: len(token) / 2, jwt: len(jwt) - 8, document: len(document) - 10} {
+	const webhook = "https://hooks.example.com/services/T0001/B0002/Qm7Zk2pXw9LrT4vB"
+	for secret, safe := range map[string]int{webhook: len(webhook) - 8, token: len(token) / 2, jwt: len(jwt) - 8, document: len(document) - 10} {
 		r, _ := knowing(secret)
 		for n := range safe {
 			for _, guess := range []string{secret[:n], secret[:n] + "%", secret[:n] + "\n"} {
