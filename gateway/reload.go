@@ -7,9 +7,8 @@ import (
 
 	"gw/gateway/config"
 	"gw/gateway/internal/action"
+	"gw/gateway/internal/protocol"
 	"gw/gateway/internal/protocol/httpadapter"
-	"gw/gateway/internal/protocol/sshadapter"
-	"gw/gateway/internal/protocol/tunneladapter"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
@@ -24,7 +23,7 @@ type configured struct {
 }
 
 func (g *Gateway) use(settings *config.Config) {
-	g.inForce.Store(&configured{settings, httpadapter.RoutesTo(settings.HTTP)})
+	g.inForce.Store(&configured{settings, httpadapter.RoutesTo(protocol.Only[*httpadapter.Service](settings.Tables))})
 }
 
 // Config is the configuration in force. It must not be changed.
@@ -35,17 +34,11 @@ func (g *Gateway) routes() httpadapter.Routes { return g.inForce.Load().routes }
 func pathSettings(from *config.Config) action.Settings {
 	settings := action.Settings{
 		Profiles: map[string]action.Profile{}, ApprovalTimeout: from.ApprovalTimeout, RuleCredentials: from.RuleCredentials(),
-		Upstreams: map[action.Address]action.Upstream{{Channel: gwv1.Channel_CHANNEL_TUNNEL}: tunneladapter.Exit{Via: from.TunnelProxy}},
+		Upstreams: from.Upstreams(),
 	}
 	for name, profile := range from.Profiles {
 		budget := runstate.Budget{MaxActions: profile.MaxActions, Rate: profile.Rate.Count, Per: profile.Rate.Per}
 		settings.Profiles[name] = action.Profile{Policy: profile.Policy, Budget: budget}
-	}
-	for name, service := range from.HTTP {
-		settings.Upstreams[action.Address{Channel: service.Channel(), Service: name}] = service
-	}
-	for name, service := range from.SSH {
-		settings.Upstreams[action.Address{Channel: gwv1.Channel_CHANNEL_SSH, Service: name}] = &sshadapter.Service{Config: *service}
 	}
 	return settings
 }

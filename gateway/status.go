@@ -23,7 +23,7 @@ func (g *Gateway) Status() *gwv1.GetStatusResponse {
 		Problems: g.problems(), PublicKey: g.log.Key().String(),
 	}
 	for _, service := range g.Config().Services() {
-		status.Services = append(status.Services, service.Info)
+		status.Services = append(status.Services, service.Info())
 	}
 	if g.fleet != nil {
 		status.Nodes = g.fleet.Nodes()

@@ -12,6 +12,7 @@ import (
 
 	"gw/audit"
 	"gw/cmd/gw/internal/review"
+	"gw/gateway"
 	"gw/gateway/config"
 	"gw/gateway/policy"
 	gwv1 "gw/proto/gw/v1"
@@ -50,7 +51,7 @@ func newPolicyTestCommand(a *app) *cobra.Command {
 				return err
 			}
 			if decision.Verdict == policy.Ask && !a.json {
-				printWayThrough(request, decision.Rule)
+				printWayThrough(request, rules.MakeWay(decision.Rule))
 			}
 			return exitStatus(exitRefused)
 		},
@@ -101,13 +102,13 @@ func (a *app) printDecision(decision policy.Decision) error {
 	return nil
 }
 
-func printWayThrough(request *policy.Request, askRule string) {
+func printWayThrough(request policy.Request, change string) {
 	var own []string
 	for _, rule := range request.OwnRules() {
 		own = append(own, strconv.Quote(rule))
 	}
 	advice := "To let it through, put " + strings.Join(own, ", ") + " in the profile's allow list"
-	if change := policy.MakeWay(request.Channel, askRule); change != "" {
+	if change != "" {
 		advice += " and, since ask beats allow, " + change
 	}
 	fmt.Println(advice + ".")
@@ -136,7 +137,10 @@ func newPolicySuggestCommand(a *app) *cobra.Command {
 		}
 		err = log.Actions(ctx, &gwv1.ListActionsRequest{RunId: id}, func(action *gwv1.LoggedAction) error {
 			if refused := action.GetFirst().GetActionRefused(); refused == nil || refused.GetReason() == gwv1.Reason_REASON_POLICY_DENIED {
-				suggester.Add(audit.Attempt(action), action.GetEnd().GetActionEnded().GetPushed())
+				// A malformed action has no rule.
+				if request, err := gateway.RequestOf(audit.Attempt(action), action.GetEnd().GetActionEnded().GetPushed()); err == nil {
+					suggester.Add(request)
+				}
 			}
 			return nil
 		})

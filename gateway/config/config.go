@@ -12,8 +12,9 @@ import (
 	"reflect"
 	"time"
 
-	"gw/channels/sshchannel"
+	"gw/gateway/internal/protocol"
 	"gw/gateway/internal/protocol/httpadapter"
+	"gw/gateway/internal/protocol/sshadapter"
 	"gw/gateway/internal/secrets"
 	"gw/gateway/policy"
 )
@@ -34,9 +35,11 @@ type Config struct {
 	CheckpointEvery time.Duration `toml:"checkpoint_every"`
 	ApprovalTimeout time.Duration `toml:"approval_timeout"`
 	// RotateAt is the size at which the log begins a new file, or 0 for the log's default.
-	RotateAt Size                            `toml:"rotate_at"`
-	HTTP     map[string]*httpadapter.Service `toml:"http"`
-	SSH      map[string]*sshchannel.Config   `toml:"ssh"`
+	RotateAt Size `toml:"rotate_at"`
+	// Tables are the services, by name.
+	Tables map[string]protocol.Service
+	HTTP   map[string]*httpadapter.Service
+	SSH    map[string]*sshadapter.Service
 	// Secrets are those that do not come from the store.
 	Secrets  map[string]secrets.Source `toml:"secret"`
 	Profiles map[string]*Profile       `toml:"profile"`
@@ -49,6 +52,8 @@ type Config struct {
 	Digest [sha256.Size]byte
 	// Warnings name what is allowed but probably not meant, each with its line.
 	Warnings []string
+
+	services []Service
 }
 
 const (
@@ -106,8 +111,8 @@ func Load(path string) (*Config, error) {
 // Parse is Load for bytes that are, or are to be, stored at path.
 func Parse(path string, stored []byte) (*Config, error) { return parse(path, stored, nil) }
 
-// parse also takes the jump hosts that a fragment may name.
-func parse(path string, stored []byte, jumps map[string]*sshchannel.Config) (*Config, error) {
+// parse also takes the services that a fragment may refer to.
+func parse(path string, stored []byte, outside map[string]protocol.Service) (*Config, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
@@ -116,12 +121,12 @@ func parse(path string, stored []byte, jumps map[string]*sshchannel.Config) (*Co
 	if err != nil {
 		return nil, err
 	}
-	c := &checker{document: doc, dir: filepath.Dir(path), broken: map[key]bool{}}
+	c := &checker{document: doc, dir: filepath.Dir(path), broken: map[key]bool{}, tables: newTables()}
 	config := &Config{CheckpointEvery: 5 * time.Minute, ApprovalTimeout: 10 * time.Minute, Text: doc.logged(), Digest: sha256.Sum256(stored)}
 	c.decode("", doc.values, reflect.ValueOf(config).Elem())
 	c.settings(config)
 	c.fleet(config.Fleet)
-	c.profiles(config, c.services(config, jumps))
+	c.profiles(config, c.services(config, outside))
 	c.sources(config)
 	if len(c.faults) > 0 {
 		return nil, c.failure()

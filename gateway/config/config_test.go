@@ -15,6 +15,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"gw/gateway/config"
+	"gw/gateway/internal/protocol"
+	"gw/gateway/internal/protocol/sshadapter"
 	"gw/gateway/internal/secrets"
 )
 
@@ -108,8 +110,9 @@ func TestEveryKeyHoweverSaved(t *testing.T) {
 			same(t, c.TunnelProxy, &url.URL{Scheme: "http", Host: "proxy.example.com:3128"})
 			same(t, []time.Duration{c.CheckpointEvery, c.ApprovalTimeout}, []time.Duration{36 * time.Hour, 10 * time.Minute})
 			same(t, c.RotateAt, 3<<29)
-			same(t, c.HTTP["api"].Env, []string{"API_TOKEN"})
-			same(t, c.SSH["build"].Via == c.SSH["bastion"] && c.SSH["bastion"].Via == nil, true)
+			same(t, c.Tables["api"].Summary().Env, []string{"API_TOKEN"})
+			hosts := protocol.Only[*sshadapter.Service](c.Tables)
+			same(t, hosts["build"].Via == &hosts["bastion"].Config && hosts["bastion"].Via == nil, true)
 			same(t, c.Secrets, map[string]secrets.Source{"api-token": {File: path, Cache: 90 * time.Second}})
 			same(t, c.Fleet, &config.Fleet{Endpoints: []string{"https://etcd-1:2379"}, Node: "worker-7", CAFile: path})
 			p := c.Profiles["default"]
@@ -132,7 +135,7 @@ func TestDefaultFile(t *testing.T) {
 	}
 	same(t, config.WriteDefault(path), nil)
 	c := load(t, path)
-	same(t, len(c.HTTP)+len(c.SSH)+len(c.Profiles)+len(c.Secrets)+len(c.Warnings), 0)
+	same(t, len(c.Tables)+len(c.Profiles)+len(c.Secrets)+len(c.Warnings), 0)
 	same(t, c.Fleet, nil)
 	same(t, c.CheckpointEvery, 5*time.Minute)
 

@@ -100,10 +100,16 @@ func (c *checker) storeTable(at key, value any, target reflect.Value) error {
 		}
 		return nil
 	}
-	fields := fieldsOf(target.Type())
+	fields := map[string]reflect.Value{}
+	for name, index := range fieldsOf(target.Type()) {
+		fields[name] = target.FieldByIndex(index)
+	}
+	if at == "" {
+		maps.Copy(fields, c.tables)
+	}
 	for name, member := range table {
-		if index, known := fields[name]; known {
-			c.decode(at.child(name), member, target.FieldByIndex(index))
+		if field, known := fields[name]; known {
+			c.decode(at.child(name), member, field)
 		} else {
 			c.fault(at.child(name), "unknown key %s; %s", at.child(name), keyHint(at, name, member, slices.Sorted(maps.Keys(fields))))
 		}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -23,6 +24,8 @@ type checker struct {
 	faults, warnings []finding
 	// broken holds each key with a fault in or under it, so that the fault's consequences go unreported.
 	broken map[key]bool
+	// tables receives the services, in a map for each protocol.
+	tables map[string]reflect.Value
 }
 
 type finding struct {

@@ -85,7 +85,7 @@ func Merge(path string, fragments ...Fragment) (*Merged, error) {
 
 // addServices appends the fragment's new services to the draft, and collects the rules to add.
 func (m *Merged) addServices(path string, draft *document, fragment Fragment) error {
-	offered, err := parse(path, fragment.Text, m.Config.SSH)
+	offered, err := parse(path, fragment.Text, m.Config.Tables)
 	if err != nil {
 		// The user has not seen the fragment, so its line would only mislead.
 		return errors.New(lineNumberPattern().ReplaceAllString(err.Error(), ""))
@@ -129,10 +129,10 @@ func (m *Merged) addServices(path string, draft *document, fragment Fragment) er
 }
 
 // ownerElsewhere names a service whose credential the added one would send to a new host, only
-// because their secrets happen to have the same name. An SSH service sends no secret.
+// because their secrets happen to have the same name. A private key is never sent.
 func ownerElsewhere(added Service, present, siblings []Service) (owner string) {
 	for _, other := range present {
-		if added.Channel == gwv1.Channel_CHANNEL_SSH || !slices.ContainsFunc(added.Secrets, func(name string) bool { return slices.Contains(other.Secrets, name) }) {
+		if added.KeyPair || !slices.ContainsFunc(added.Secrets, func(name string) bool { return slices.Contains(other.Secrets, name) }) {
 			continue
 		}
 		if slices.ContainsFunc(siblings, other.sharesHost) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"gw/gateway/config"
+	"gw/gateway/internal/protocol/sshadapter"
 )
 
 const (
@@ -97,7 +98,7 @@ func TestMergeBuildsOnTheFile(t *testing.T) {
 	merged, err := config.Merge(path, config.Fragment{Text: []byte(web + host("inner") + "jump = 'bastion'"), Shares: true})
 	same(t, err, nil)
 	same(t, merged.Added, []string{"inner", "web"})
-	same(t, merged.Config.SSH["inner"].Via.Address, "bastion.example.com:22")
+	same(t, merged.Config.Tables["inner"].(*sshadapter.Service).Via.Address, "bastion.example.com:22")
 
 	sameHost := save(t, strings.Replace(webTable, "http.web", "http.mine", 1))
 	same(t, merge(t, sameHost, web).Added, []string{"web"})
@@ -108,7 +109,7 @@ func TestMergeKeepsALinkAndAMode(t *testing.T) {
 	same(t, os.Chmod(target, 0o640), nil)
 	same(t, os.Symlink(target, link), nil)
 	merge(t, link, web)
-	same(t, len(load(t, target).HTTP), 2)
+	same(t, len(load(t, target).Tables), 2)
 	info, _ := os.Stat(target)
 	same(t, info.Mode().Perm(), 0o640)
 }

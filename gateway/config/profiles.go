@@ -22,7 +22,7 @@ func (p *Profile) list(list string) []string {
 	return p.List(list)
 }
 
-func (c *checker) profiles(config *Config, services map[string]policy.Service) {
+func (c *checker) profiles(config *Config, services map[string]policy.Grammar) {
 	for name, profile := range config.Profiles {
 		at := keyOf("profile", name)
 		c.checkName(at, name)
@@ -53,10 +53,9 @@ func (c *checker) profiles(config *Config, services map[string]policy.Service) {
 			c.warn(at.child(warning.List).item(warning.Index), "%v", warning)
 		}
 		for _, service := range profile.Policy.Services() {
-			if http := config.HTTP[service]; http != nil && http.Base() != nil {
-				if i := slices.Index(profile.Tunnel, http.Base().Host); i >= 0 {
-					c.warn(at.child("tunnel").item(i), "tunnel rule %q: this is the host of the service %s, which the profile also names; keep the tunnel or the service", http.Base().Host, service)
-				}
+			host := config.Tables[service].Summary().Intercepted
+			if i := slices.Index(profile.Tunnel, host); i >= 0 {
+				c.warn(at.child("tunnel").item(i), "tunnel rule %q: this is the host of the service %s, which the profile also names; keep the tunnel or the service", host, service)
 			}
 		}
 	}

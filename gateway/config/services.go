@@ -1,19 +1,21 @@
 package config
 
 import (
-	"cmp"
 	"errors"
 	"maps"
-	"net"
 	"os"
+	"reflect"
 	"slices"
-	"strings"
 
 	"gw/channels"
-	"gw/channels/sshchannel"
+	"gw/gateway/internal/action"
+	"gw/gateway/internal/protocol"
+	"gw/gateway/internal/protocol/all"
+	"gw/gateway/internal/protocol/httpadapter"
+	"gw/gateway/internal/protocol/sshadapter"
+	"gw/gateway/internal/protocol/tunneladapter"
 	"gw/gateway/internal/secrets"
 	"gw/gateway/policy"
-	"gw/gateway/typo"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -29,63 +31,59 @@ var (
 		`PIP_CERT|DENO_CERT|GRPC_DEFAULT_SSL_ROOTS_FILE_PATH|GIT_(SSH|CONFIG|PROXY_SSL).*|RSYNC_RSH|PATH|HOME|LD_.*)$`)
 )
 
-// services checks each one, and describes it for the rules. A faulty one is described too, so that
-// its rules are not blamed.
-func (c *checker) services(config *Config, jumps map[string]*sshchannel.Config) map[string]policy.Service {
-	described := map[string]policy.Service{}
-	for name, http := range config.HTTP {
-		at := keyOf("http", name)
-		description := policy.Service{Channel: gwv1.Channel_CHANNEL_HTTP}
-		http.CAFile, http.ClientCert = c.path(http.CAFile), c.path(http.ClientCert)
-		if c.service(at, name, http.SecretNames(), http.Check) {
-			description.Host = http.Base().Hostname()
-		}
-		described[name] = description
-		c.variables(at.child("env"), http.Env)
-	}
-	for name, ssh := range config.SSH {
-		at := keyOf("ssh", name)
-		if _, taken := described[name]; taken {
-			c.fault(at, "%s: [http.%s] has this name too, and rules could not tell them apart; rename one", at, name)
-			continue
-		}
-		ssh.KnownHosts, ssh.Certificate = c.path(ssh.KnownHosts), c.path(ssh.Certificate)
-		c.service(at, name, ssh.SecretNames(), func() error { return ssh.Check(c.dir) })
-		host, _, _ := net.SplitHostPort(ssh.Address)
-		described[name] = policy.Service{Channel: gwv1.Channel_CHANNEL_SSH, Verbatim: ssh.Shell != nil && !*ssh.Shell, Host: host}
-		if ssh.Via = cmp.Or(config.SSH[ssh.Jump], jumps[ssh.Jump]); ssh.Jump != "" && ssh.Via == nil {
-			c.fault(at.child("jump"), "%s.jump: there is no [ssh.%s]; %s", at, ssh.Jump, orAdd(ssh.Jump, slices.Sorted(maps.Keys(config.SSH))))
+// newTables makes an empty map for each protocol that has services, by the word that heads its tables.
+func newTables() map[string]reflect.Value {
+	tables := map[string]reflect.Value{}
+	for _, known := range all.Protocols {
+		if service := known.NewService(); service != nil {
+			tables[gwv1.Word(known.Channel())] = reflect.New(reflect.MapOf(reflect.TypeFor[string](), reflect.TypeOf(service))).Elem()
 		}
 	}
-	for name, ssh := range config.SSH {
-		for via, hops := ssh.Via, 0; via != nil && hops < len(config.SSH); via, hops = via.Via, hops+1 {
-			if via == ssh {
-				c.fault(keyOf("ssh", name, "jump"), "ssh.%s.jump: the jumps lead back to %[1]s; the first host on the way must have none", name)
-				break
+	return tables
+}
+
+// services checks each table, and returns the grammars for the rules. A faulty service has one too, so
+// that its rules are not blamed. The tables may refer to those in outside.
+func (c *checker) services(config *Config, outside map[string]protocol.Service) map[string]policy.Grammar {
+	config.Tables = map[string]protocol.Service{}
+	for _, word := range slices.Sorted(maps.Keys(c.tables)) {
+		for key, table := range c.tables[word].Seq2() {
+			name := key.String()
+			if other := config.Tables[name]; other != nil {
+				at := keyOf(word, name)
+				c.fault(at, "%s: [%s.%s] has this name too, and rules could not tell them apart; rename one", at, gwv1.Word(other.Channel()), name)
+				continue
 			}
+			config.Tables[name] = table.Interface().(protocol.Service)
 		}
 	}
-	return described
-}
-
-func orAdd(name string, known []string) string {
-	if near := typo.Nearest(name, known); near != "" {
-		return "did you mean " + near + "?"
+	reachable := map[string]protocol.Service{}
+	maps.Copy(reachable, outside)
+	maps.Copy(reachable, config.Tables)
+	grammars := map[string]policy.Grammar{}
+	for _, name := range slices.Sorted(maps.Keys(config.Tables)) {
+		table := config.Tables[name]
+		c.service(table, protocol.Surroundings{Name: name, Path: c.path, Services: reachable})
+		grammars[name] = table
+		config.services = append(config.services, Service{name, table.Channel(), table.SecretNames(), table.Summary()})
 	}
-	return "add it with `gw services add`"
+	grammars[""] = config.exit()
+	config.HTTP, config.SSH = protocol.Only[*httpadapter.Service](config.Tables), protocol.Only[*sshadapter.Service](config.Tables)
+	return grammars
 }
 
-// service reports whether the service is sound.
-func (c *checker) service(at key, name string, secretNames []string, check func() error) bool {
+func (c *checker) service(table protocol.Service, around protocol.Surroundings) {
+	name := around.Name
+	at := keyOf(gwv1.Word(table.Channel()), name)
 	// A pasted credential must be caught first: the channel's messages, the log and callers all show a secret's name.
-	for _, secret := range secretNames {
+	for _, secret := range table.SecretNames() {
 		if !secrets.IsName(secret) || secrets.LooksLikeValue(secret) {
 			holder := c.keyHolding(at, name, secret)
 			c.fault(holder, "%s: this takes a secret's name, such as \"%s-token\", not its value; store the value with `gw secrets set %[2]s-token`", holder, name)
 		}
 	}
 	if !c.broken[at] {
-		err := check()
+		err := table.Check(around)
 		if keyed, ok := errors.AsType[*channels.KeyError](err); ok {
 			c.fault(at.child(keyed.Key), "%s: %v", at.child(keyed.Key), keyed.Err)
 		} else if err != nil {
@@ -93,7 +91,7 @@ func (c *checker) service(at key, name string, secretNames []string, check func(
 		}
 	}
 	c.checkName(at, name)
-	return !c.broken[at]
+	c.variables(at.child("env"), table.Summary().Env)
 }
 
 // keyHolding finds the key of a service's table that has this value.
@@ -153,26 +151,29 @@ func (c *checker) sources(config *Config) {
 	}
 }
 
-// Service is an HTTP or SSH service at a glance.
+// Service is a service at a glance.
 type Service struct {
 	Name    string
 	Channel gwv1.Channel
-	// Target is the URL, or ssh://user@address.
-	Target      string
-	Secrets     []string
-	Info        *gwv1.ServiceInfo
-	CheckSecret func(name string, value []byte) error
+	Secrets []string
+	protocol.Summary
+}
+
+// Info is the service as the API shows it.
+func (s Service) Info() *gwv1.ServiceInfo {
+	return &gwv1.ServiceInfo{Name: s.Name, Channel: gwv1.Word(s.Channel), Address: s.Address, User: s.User}
 }
 
 // Services lists the services by name.
-func (c *Config) Services() []Service {
-	var all []Service
-	for name, http := range c.HTTP {
-		all = append(all, Service{name, gwv1.Channel_CHANNEL_HTTP, http.URL, http.SecretNames(), &gwv1.ServiceInfo{Name: name, Channel: "http", Address: http.URL}, http.CheckSecret})
+func (c *Config) Services() []Service { return slices.Clone(c.services) }
+
+// Upstreams are the services, and the way out for tunnels, as the path of an action finds them.
+func (c *Config) Upstreams() map[action.Address]action.Upstream {
+	upstreams := map[action.Address]action.Upstream{{Channel: c.exit().Channel()}: c.exit()}
+	for name, table := range c.Tables {
+		upstreams[action.Address{Channel: table.Channel(), Service: name}] = table
 	}
-	for name, ssh := range c.SSH {
-		all = append(all, Service{name, gwv1.Channel_CHANNEL_SSH, "ssh://" + ssh.User + "@" + ssh.Address, ssh.SecretNames(), &gwv1.ServiceInfo{Name: name, Channel: "ssh", Address: ssh.Address, User: ssh.User}, ssh.CheckSecret})
-	}
-	slices.SortFunc(all, func(a, b Service) int { return strings.Compare(a.Name, b.Name) })
-	return all
+	return upstreams
 }
+
+func (c *Config) exit() tunneladapter.Exit { return tunneladapter.Exit{Via: c.TunnelProxy} }

@@ -5,10 +5,10 @@ import (
 	"strings"
 )
 
-// index finds the first rule that matches without trying them all. Each rule is filed under the
+// Index finds the first rule that matches without trying them all. Each rule is filed under the
 // rarest of the tokens, or beginnings of tokens, that a request must have to match it.
-type index struct {
-	rules    []*rule
+type Index struct {
+	Rules    []*Rule
 	byToken  map[string][]int
 	byPrefix map[string][]int
 	// prefixLengths are the lengths of byPrefix's keys.
@@ -19,22 +19,22 @@ type index struct {
 // Past this many tokens, repeats of one token could cost more than trying every rule once.
 const maxIndexedTokens = 32
 
-func (ix *index) build() {
+func (ix *Index) build() {
 	uses := map[string]int{}
-	for _, x := range ix.rules {
+	for _, x := range ix.Rules {
 		for _, key := range x.keys() {
 			uses[key]++
 		}
 	}
 	ix.byToken, ix.byPrefix = map[string][]int{}, map[string][]int{}
-	for i, x := range ix.rules {
+	for i, x := range ix.Rules {
 		keys := x.keys()
 		if len(keys) == 0 {
 			ix.unfiled = append(ix.unfiled, i)
 			continue
 		}
 		key := slices.MinFunc(keys, func(a, b string) int { return uses[a] - uses[b] })
-		if prefix, wild := strings.CutSuffix(key, star); wild {
+		if prefix, wild := strings.CutSuffix(key, Star); wild {
 			ix.byPrefix[prefix] = append(ix.byPrefix[prefix], i)
 			ix.prefixLengths = append(ix.prefixLengths, len(prefix))
 		} else {
@@ -46,33 +46,47 @@ func (ix *index) build() {
 }
 
 // keys are the rule's tokens, each up to its first wildcard.
-func (x *rule) keys() []string {
+func (x *Rule) keys() []string {
 	var keys []string
-	for _, token := range slices.Concat(x.path, x.item) {
-		if key := strings.SplitAfter(token, star)[0]; key != star {
+	for _, token := range slices.Concat(x.Path, x.Item) {
+		if key := strings.SplitAfter(token, Star)[0]; key != Star {
 			keys = append(keys, key)
 		}
 	}
 	return keys
 }
 
-func (ix *index) find(v *view, loose bool) *rule {
-	// A part that is not known has no tokens to look up, and yet rules match it.
-	if v.unknown || v.handshake || v.git != formAny && v.repo.exact == nil || len(v.path.exact)+len(v.item.exact) > maxIndexedTokens {
-		return ix.scan(v)
-	}
-	return ix.first(func(x *rule) bool { return x.matches(v) }, v.path.as(loose), v.repo.as(loose), v.item.as(loose))
+func (ix *Index) find(v *View, loose bool) *Rule {
+	return ix.Find(v.matches, v.InDoubt, v.Tokens[0].As(loose), v.Tokens[1].As(loose), v.Tokens[2].As(loose))
 }
 
-// first returns the first rule that fits, among those that the tokens could match.
-func (ix *index) first(fits func(*rule) bool, tokenLists ...[]string) (found *rule) {
-	before := len(ix.rules)
+// Whole returns the first rule that is the service's name alone, or nil.
+func (ix *Index) Whole() *Rule { return ix.First(func(x *Rule) bool { return x.Form == Any }) }
+
+// Find is First, except that it tries every rule for a request in doubt, which has no tokens to look up.
+func (ix *Index) Find(fits func(*Rule) bool, inDoubt bool, tokenLists ...[]string) *Rule {
+	count := 0
+	for _, tokens := range tokenLists {
+		count += len(tokens)
+	}
+	if !inDoubt && count <= maxIndexedTokens {
+		return ix.First(fits, tokenLists...)
+	}
+	if i := slices.IndexFunc(ix.Rules, fits); i >= 0 {
+		return ix.Rules[i]
+	}
+	return nil
+}
+
+// First returns the first rule that fits, among those that the tokens could match.
+func (ix *Index) First(fits func(*Rule) bool, tokenLists ...[]string) (found *Rule) {
+	before := len(ix.Rules)
 	try := func(candidates []int) {
 		for _, i := range candidates {
 			if i >= before {
 				return
-			} else if fits(ix.rules[i]) {
-				found, before = ix.rules[i], i
+			} else if fits(ix.Rules[i]) {
+				found, before = ix.Rules[i], i
 			}
 		}
 	}
@@ -88,13 +102,4 @@ func (ix *index) first(fits func(*rule) bool, tokenLists ...[]string) (found *ru
 		}
 	}
 	return found
-}
-
-func (ix *index) scan(v *view) *rule {
-	for _, x := range ix.rules {
-		if x.matches(v) {
-			return x
-		}
-	}
-	return nil
 }

@@ -1,27 +1,39 @@
 package policy
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
 
-// A rule's wildcards are held as NUL, which no request contains, so that a quoted or
+// Star is a rule's wildcard. It is held as NUL, which no request contains, so that a quoted or
 // percent-encoded asterisk stays an ordinary character.
-const (
-	star     = "\x00"
-	starStar = star + star
-)
+const Star = "\x00"
 
-func markStars(text string) string { return strings.ReplaceAll(text, "*", star) }
+const starStar = Star + Star
 
-// pattern matches a list of tokens: path segments, words, or the labels of a host name.
-type pattern []string
+// MarkStars turns each asterisk into a Star.
+func MarkStars(text string) string { return strings.ReplaceAll(text, "*", Star) }
 
-func (p pattern) equal(other pattern) bool { return slices.Equal(p, other) }
+// CheckStars refuses a ** that is only a part of a token.
+func CheckStars(text, separator string) error {
+	for token := range strings.SplitSeq(text, separator) {
+		if token != "**" && strings.Contains(token, "**") {
+			return fmt.Errorf("** cannot be part of %q; set it off with %q, or use one *", token, separator)
+		}
+	}
+	return nil
+}
 
-// matches takes at most len(p) × len(tokens) steps, as it only ever returns to the last `**`.
+// Pattern matches a list of tokens: path segments, words, or the labels of a host name.
+type Pattern []string
+
+// Equal reports whether the patterns are the same.
+func (p Pattern) Equal(other Pattern) bool { return slices.Equal(p, other) }
+
+// Matches takes at most len(p) × len(tokens) steps, as it only ever returns to the last `**`.
 // The tokens may be another pattern: then it reports whether p covers all that the other does.
-func (p pattern) matches(tokens []string, match func(glob, token string) bool) bool {
+func (p Pattern) Matches(tokens []string, match func(glob, token string) bool) bool {
 	next, afterStars, retry := 0, -1, 0
 	for i := 0; i < len(tokens); {
 		switch {
@@ -44,15 +56,17 @@ func (p pattern) matches(tokens []string, match func(glob, token string) bool) b
 	return next == len(p)
 }
 
-func matchGlob(glob, token string) bool {
-	prefix, glob, wild := strings.Cut(glob, star)
+// MatchGlob matches one token, in which a Star stands for any text.
+func MatchGlob(glob, token string) bool {
+	prefix, glob, wild := strings.Cut(glob, Star)
 	if !wild {
 		return prefix == token
 	}
 	token, ok := strings.CutPrefix(token, prefix)
 	for ok {
 		var piece string
-		if piece, glob, wild = strings.Cut(glob, star); !wild {
+		piece, glob, wild = strings.Cut(glob, Star)
+		if !wild {
 			return strings.HasSuffix(token, piece)
 		}
 		_, token, ok = strings.Cut(token, piece)
@@ -60,58 +74,47 @@ func matchGlob(glob, token string) bool {
 	return false
 }
 
-// matchSegment keeps `/users/*` from matching `/users/`, which is the list of all of them.
-func matchSegment(glob, segment string) bool {
-	return (segment != "" || glob == "") && matchGlob(glob, segment)
+// MatchSegment keeps `/users/*` from matching `/users/`, which is the list of all of them.
+func MatchSegment(glob, segment string) bool {
+	return (segment != "" || glob == "") && MatchGlob(glob, segment)
 }
 
-// matchAllowedWord keeps a wildcard from standing for an option, or for a way out of a folder.
-func matchAllowedWord(glob, word string) bool {
-	switch {
-	case glob == word:
-		return true
-	case !matchGlob(glob, word), strings.HasPrefix(word, "-") && !strings.HasPrefix(glob, "-"):
-		return false
-	default:
-		return glob == star || !strings.Contains(word, "..") ||
-			!slices.Contains(strings.FieldsFunc(word, func(r rune) bool { return r == '/' || r == '=' }), "..")
-	}
-}
+// Spelling is a list of tokens as allow rules see it, and as deny and ask rules do.
+type Spelling struct{ Exact, Folded []string }
 
-// spelling is a list of tokens as allow rules see it, and as deny and ask rules do.
-type spelling struct{ exact, folded []string }
-
-func (s spelling) as(loose bool) []string {
+// As returns the spelling for a loose rule, or for an exact one.
+func (s Spelling) As(loose bool) []string {
 	if loose {
-		return s.folded
+		return s.Folded
 	}
-	return s.exact
+	return s.Exact
 }
 
-// spellPath folds away letter case, empty segments, and the trailing dots and spaces that Windows ignores.
-func spellPath(segments []string) spelling {
+// SpellPath folds away letter case, empty segments, and the trailing dots and spaces that Windows ignores.
+func SpellPath(segments []string) Spelling {
 	folded := make([]string, 0, len(segments))
 	for _, segment := range segments {
 		if trimmed := strings.TrimRight(segment, ". "); trimmed != "" {
 			segment = trimmed
 		}
 		if segment != "" {
-			folded = append(folded, foldCase(segment))
+			folded = append(folded, FoldCase(segment))
 		}
 	}
-	return spelling{segments, folded}
+	return Spelling{segments, folded}
 }
 
-func spellWords(words []string) spelling {
+// SpellWords folds away letter case.
+func SpellWords(words []string) Spelling {
 	folded := make([]string, len(words))
 	for i, word := range words {
-		folded[i] = foldCase(word)
+		folded[i] = FoldCase(word)
 	}
-	return spelling{words, folded}
+	return Spelling{words, folded}
 }
 
-// foldCase also brings together letters such as ſ and s, which share only their capital.
-func foldCase(text string) string {
+// FoldCase also brings together letters such as ſ and s, which share only their capital.
+func FoldCase(text string) string {
 	if strings.ContainsFunc(text, func(r rune) bool { return r > '~' }) {
 		text = strings.ToUpper(text)
 	}

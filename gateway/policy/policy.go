@@ -3,12 +3,17 @@
 // A server may read one request in several ways, and one request may do several things. Every
 // reading of every part is judged by itself, and the strictest verdict stands. Allow rules match
 // exactly; deny and ask rules also match other spellings, and whatever could not be parsed.
+//
+// The package knows two forms: a service's name alone, and `SERVICE except allowed`. Each protocol
+// brings its other forms as a Grammar, and its requests as a Request.
 package policy
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"gw/gateway/typo"
 	gwv1 "gw/proto/gw/v1"
@@ -23,118 +28,153 @@ type Rules struct {
 }
 
 // Lists are the keys of a profile that hold rules.
-var Lists = []string{"allow", "ask", "deny", "tunnel"}
+var Lists = []string{"allow", "ask", "deny", hostList}
+
+// hostList is the list whose rules name no service.
+const hostList = "tunnel"
 
 // List returns the rules under one of Lists.
 func (r Rules) List(name string) []string {
 	return [...][]string{r.Allow, r.Ask, r.Deny, r.Tunnel}[slices.Index(Lists, name)]
 }
 
-// Service is what rules need to know of a configured service.
-type Service struct {
-	Channel gwv1.Channel
-	// Verbatim is true for an SSH service without a shell: its commands are sent untouched.
-	Verbatim bool
-	// Host is in lower case, without a port.
-	Host string
+// Grammar is the rule forms of one service.
+type Grammar interface {
+	Channel() gwv1.Channel
+	// Host is where the service is, without a port.
+	Host() string
+	// ParseRule completes x from the text after the service's name, which is not empty. It returns a
+	// Rule for each alternative in the text.
+	ParseRule(x Rule, text string) ([]*Rule, error)
+	// Covers reports whether stronger, a deny or ask rule of one of these forms, is sure to match all
+	// that weaker does.
+	Covers(stronger, weaker *Rule) bool
+	// Warnings lists the rules that are valid but probably not meant.
+	Warnings(rules *ServiceRules) []*RuleError
+	// Example makes the request that words describe in the style of a rule.
+	Example(service string, words []string) (Request, error)
 }
 
-// RuleError is a fault in one rule, or a warning about it.
-type RuleError struct {
-	// List is allow, ask, deny or tunnel, and Index counts from 0.
-	List  string
-	Index int
-	Err   error
+// Request is an action as rules see it.
+type Request interface {
+	Channel() gwv1.Channel
+	// Service is empty for a request that the tunnel list decides.
+	Service() string
+	// Judge applies the rules of the request's own service. It changes nothing.
+	Judge(rules *ServiceRules) Decision
+	// OwnRules are the rules that allow the request, and as little else as they can.
+	OwnRules() []string
 }
-
-func (e *RuleError) Error() string { return e.List + " rule " + e.Err.Error() }
 
 // Policy is a profile's compiled rules. It never changes. A nil Policy grants nothing.
 type Policy struct {
 	// configured is shared by all profiles, and services holds those that this one's rules name.
-	configured map[string]Service
-	services   map[string]*serviceRules
-	// namedHosts and wildHosts are the tunnel rules without and with a wildcard in the host.
-	namedHosts, wildHosts index
+	configured map[string]Grammar
+	services   map[string]*ServiceRules
 }
 
-type serviceRules struct {
-	Service
-	allow, ask, deny index
-	// unallowed is the ask rule of that form, if there is one.
-	unallowed *rule
-	// endpoints are the paths that GraphQL rules name.
-	endpoints []pattern
+// ServiceRules are a profile's rules for one service.
+type ServiceRules struct {
+	Name             string
+	Grammar          Grammar
+	Allow, Ask, Deny Index
+	// Declared holds the distinct paths of the rules that have Declares set.
+	Declared []Pattern
+
+	policy *Policy
+	// unallowed is the ask rule `SERVICE except allowed`, if there is one.
+	unallowed *Rule
 }
 
-// Compile checks and indexes rules. With any fault, the policy is nil.
-func Compile(rules Rules, services map[string]Service) (p *Policy, faults []*RuleError) {
-	p = &Policy{configured: services, services: map[string]*serviceRules{}}
+// Compile checks and indexes rules. services has each service's grammar by its name, and that of the
+// tunnel list under the empty name. With any fault, the policy is nil.
+func Compile(rules Rules, services map[string]Grammar) (p *Policy, faults []*RuleError) {
+	p = &Policy{configured: services, services: map[string]*ServiceRules{}}
 	for _, list := range Lists {
-		add := p.addRule
-		if list == "tunnel" {
-			add = p.addTunnel
-		}
 		for i, text := range rules.List(list) {
-			from := source{list, i, text}
-			if err := add(from); err != nil {
-				faults = append(faults, from.errorf("%w", err))
+			from := Source{list, i, text}
+			if err := p.add(from); err != nil {
+				faults = append(faults, from.Errorf("%w", err))
 			}
 		}
 	}
 	if faults != nil {
 		return nil, faults
 	}
-	p.namedHosts.build()
-	p.wildHosts.build()
 	for _, s := range p.services {
-		s.allow.build()
-		s.ask.build()
-		s.deny.build()
+		s.Allow.build()
+		s.Ask.build()
+		s.Deny.build()
 	}
 	return p, nil
 }
 
-func (p *Policy) addRule(from source) error {
-	name, rest := cutWord(from.text)
-	s, err := p.service(name)
+func (p *Policy) add(from Source) error {
+	s, rules, err := p.parse(from)
 	if err != nil {
 		return err
 	}
-	p.services[name] = s
-	rules, err := parseRule(rule{source: from, loose: from.list != "allow"}, s.Service, rest)
-	if err != nil {
-		return err
-	}
-	into := map[string]*index{"allow": &s.allow, "ask": &s.ask, "deny": &s.deny}[from.list]
-	into.rules = append(into.rules, rules...)
+	p.services[s.Name] = s
 	for _, x := range rules {
-		if endpoint := x.path; x.form.isGraphQL() && !slices.ContainsFunc(s.endpoints, endpoint.equal) {
-			s.endpoints = append(s.endpoints, endpoint)
+		into := &s.Allow
+		if x.Loose {
+			into = map[string]*Index{"ask": &s.Ask, "deny": &s.Deny}[from.List]
+		}
+		into.Rules = append(into.Rules, x)
+		if x.Declares && !slices.ContainsFunc(s.Declared, x.Path.Equal) {
+			s.Declared = append(s.Declared, x.Path)
+		}
+		if x.Form == Unallowed {
+			s.unallowed = x
 		}
 	}
-	if rules[0].form == formUnallowed {
-		s.unallowed = rules[0]
-	}
-	if from.list != "ask" || rules[0].form != formPush {
-		return nil
-	}
-	// A person is asked once, when the refs are known, so the steps before that need no approval.
-	rules, err = parseRule(rule{source: from, handshakeOnly: true}, s.Service, rest)
-	s.allow.rules = append(s.allow.rules, rules...)
-	return err
+	return nil
 }
 
-func (p *Policy) service(name string) (*serviceRules, error) {
-	if s := p.services[name]; s != nil {
-		return s, nil
-	} else if unnamed, ok := p.configured[name]; ok {
-		return &serviceRules{Service: unnamed}, nil
+func (p *Policy) parse(from Source) (*ServiceRules, []*Rule, error) {
+	name, text := CutWord(from.Text)
+	if from.List == hostList {
+		name, text = "", strings.TrimSpace(from.Text)
+	} else if name == "" {
+		return nil, nil, p.unknownService(name)
 	}
-	if near := typo.Nearest(name, slices.Sorted(maps.Keys(p.configured))); near != "" {
-		return nil, fmt.Errorf("no service is named %q; did you mean %q?", name, near)
+	s := p.For(name)
+	x := Rule{Source: from, Loose: from.List == "ask" || from.List == "deny"}
+	switch {
+	case s == nil:
+		return nil, nil, p.unknownService(name)
+	case strings.Contains(text, Star):
+		return nil, nil, errors.New("it holds a NUL byte; remove it")
+	case text == "" && name != "":
+		return s, []*Rule{&x}, nil
+	case from.List == "ask" && Form(strings.Join(strings.Fields(text), " ")) == Unallowed:
+		x.Form = Unallowed
+		return s, []*Rule{&x}, nil
 	}
-	return nil, fmt.Errorf("no service is named %q; a rule begins with the name of an [http.NAME] or [ssh.NAME] table", name)
+	rules, err := s.Grammar.ParseRule(x, text)
+	return s, rules, err
+}
+
+// For returns the rules for a service, which may be none, or nil if there is no such service.
+func (p *Policy) For(service string) *ServiceRules {
+	if p == nil {
+		return nil
+	}
+	if s := p.services[service]; s != nil {
+		return s
+	}
+	if grammar := p.configured[service]; grammar != nil {
+		return &ServiceRules{Name: service, Grammar: grammar, policy: p}
+	}
+	return nil
+}
+
+func (p *Policy) unknownService(name string) error {
+	known := slices.DeleteFunc(slices.Sorted(maps.Keys(p.configured)), func(name string) bool { return name == "" })
+	if near := typo.Nearest(name, known); near != "" {
+		return fmt.Errorf("no service is named %q; did you mean %q?", name, near)
+	}
+	return fmt.Errorf("no service is named %q; a rule begins with the name of a service's table, such as [http.NAME]", name)
 }
 
 // Services lists, in order, the services that allow or ask rules name.
@@ -143,17 +183,28 @@ func (p *Policy) Services() []string {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.services)), func(name string) bool {
-		return len(p.services[name].allow.rules)+len(p.services[name].ask.rules) == 0
+		return name == "" || len(p.services[name].Allow.Rules)+len(p.services[name].Ask.Rules) == 0
 	})
 }
 
-// source is where a rule was written.
-type source struct {
-	list  string
-	index int
-	text  string
+// Example makes the request that words describe in the style of a rule, to try a policy on.
+// The service "tunnel" stands for the tunnel list, unless a service has that name.
+func (p *Policy) Example(service string, words []string) (Request, error) {
+	s := p.For(service)
+	if s == nil && service == hostList && len(words) == 1 {
+		s = p.For("")
+	} else if s == nil || service == "" {
+		return nil, p.unknownService(service)
+	}
+	return s.Grammar.Example(s.Name, words)
 }
 
-func (s source) errorf(format string, args ...any) *RuleError {
-	return &RuleError{s.list, s.index, fmt.Errorf("%q: %w", s.text, fmt.Errorf(format, args...))}
+// AnyHost reports whether match accepts the host of any configured service.
+func (s *ServiceRules) AnyHost(match func(host string) bool) bool {
+	for _, grammar := range s.policy.configured {
+		if match(grammar.Host()) {
+			return true
+		}
+	}
+	return false
 }

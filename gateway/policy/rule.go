@@ -1,148 +1,169 @@
 package policy
 
 import (
-	"net/http"
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
+	"unicode"
 )
 
-// form is the kind of a rule, and of the part of a request that such a rule is about.
-type form string
+// Form is the kind of a rule. A Grammar names its own.
+type Form string
 
+// The forms that every service has.
 const (
-	formAny          form = ""
-	formMethod       form = "method"
-	formCommand      form = "command"
-	formTunnel       form = "tunnel"
-	formWrite        form = "write"
-	formQuery        form = "query"
-	formMutation     form = "mutation"
-	formSubscription form = "subscription"
-	formFetch        form = "fetch"
-	formPush         form = "push"
-	// formUnallowed is the ask rule for whatever the allow rules leave.
-	formUnallowed form = "except allowed"
+	// Any is the service's name alone, which matches every request.
+	Any Form = ""
+	// Unallowed is the ask rule for whatever the allow rules leave.
+	Unallowed Form = "except allowed"
 )
 
-func (f form) isGraphQL() bool { return f == formQuery || f == formMutation || f == formSubscription }
-func (f form) isGit() bool     { return f == formFetch || f == formPush }
-
-// rule is one alternative of a written rule: one reading of its path, with one of its fields or refs.
-type rule struct {
-	source
-	form form
-	// loose is true for deny and ask rules, whose patterns are folded.
-	loose bool
-	// methods is nil for all of them.
-	methods []string
-	// path is a path, a repository, a command's words or a host.
-	path pattern
-	// secondary is true if path is not the first reading of what was written.
-	secondary bool
-	// item is a field, a ref or a port, or nil for all of them.
-	item pattern
-	// except holds items in GraphQL and push rules, and otherwise paths.
-	except []pattern
-	// On a host with a shell, /srv/x and srv/x are different repositories.
-	onlyAbsolute, onlyRelative bool
-	// handshakeOnly marks the allow rule that stands in for an ask rule until a push names its refs.
-	handshakeOnly bool
+// Source is where a rule was written.
+type Source struct {
+	// List is one of Lists, and Index counts from 0.
+	List  string
+	Index int
+	Text  string
 }
 
-// view is one reading of one part of a request: what a rule is matched against.
-type view struct {
-	*reading
-	method string
-	// operation is set if item is a GraphQL field.
-	operation form
-	// item is a field, a ref or a port.
-	item spelling
-	// handshake is true for the steps of a push that come before its refs.
-	handshake bool
-	// unknown is true where there may be fields or refs, but none were read.
-	unknown bool
-	writes  bool
-	// vouching leaves out all but GraphQL and git rules.
-	vouching bool
+// RuleError is a fault in one rule, or a warning about it.
+type RuleError struct {
+	Source
+	Err error
 }
 
-func (x *rule) matches(v *view) bool {
-	if x.secondary && !v.secondary && !x.loose || v.vouching && !x.form.isGit() && !x.form.isGraphQL() {
-		return false
-	}
-	switch x.form {
-	case formAny:
-		return true
-	case formUnallowed:
-		return false // It depends on the other rules, so decide applies it.
-	case formMethod:
-		return x.matchesMethod(v.method) && x.matchesPath(v.path) && !x.excepts(v.path)
-	case formWrite:
-		return v.writes && x.matchesPath(v.path) && !x.excepts(v.path)
-	case formCommand:
-		if x.loose {
-			return x.path.matches(v.path.folded, matchGlob)
-		}
-		return x.path.matches(v.path.exact, matchAllowedWord)
-	case formTunnel:
-		return x.matchesPath(v.path) && x.matchesItem(v.item)
-	case formFetch:
-		return x.matchesRepo(v.reading)
-	case formPush:
-		return x.matchesRepo(v.reading) && x.matchesRefs(v)
-	default:
-		if v.operation == formAny {
-			return x.loose && x.matchesPath(v.path)
-		}
-		return v.operation == x.form && x.matchesPath(v.path) && x.matchesItem(v.item)
-	}
+func (e *RuleError) Error() string { return fmt.Sprintf("%s rule %q: %v", e.List, e.Text, e.Err) }
+
+// Errorf makes a RuleError.
+func (s Source) Errorf(format string, args ...any) *RuleError {
+	return &RuleError{s, fmt.Errorf(format, args...)}
 }
 
-// A server answers HEAD by running GET, so what holds back GET holds back both.
-func (x *rule) matchesMethod(method string) bool {
-	return x.methods == nil || slices.Contains(x.methods, method) ||
-		x.loose && method == http.MethodHead && slices.Contains(x.methods, http.MethodGet)
+// Rule is one alternative of a written rule: one reading of its path, with one of its items.
+type Rule struct {
+	Source
+	Form Form
+	// Loose is true for a rule that denies or asks. Its patterns are folded. Any other rule allows.
+	Loose bool
+	// Path is what the rule is about, such as a path, a command's words or a host. Folded is its folded
+	// spelling.
+	Path, Folded Pattern
+	// Secondary is true if Path is not the first reading of what was written.
+	Secondary bool
+	// Item is a part of a request, such as a field, a ref or a port, or nil for all of them.
+	Item Pattern
+	// Except holds the paths or items that are left out. TakesExcept says that the form can have some.
+	Except      []Pattern
+	TakesExcept bool
+	// Qualifiers narrow the rule in its form's own terms, such as methods. Nil narrows nothing.
+	Qualifiers []string
+	// Declares says that the rule tells what its path is, such as a GraphQL endpoint, in any list.
+	Declares bool
 }
 
-func (x *rule) matchesPath(path spelling) bool { return x.path.matches(path.as(x.loose), matchSegment) }
+// MatchesPath compares the rule's path, segment by segment.
+func (x *Rule) MatchesPath(path Spelling) bool { return x.Path.Matches(path.As(x.Loose), MatchSegment) }
 
-func (x *rule) matchesItem(item spelling) bool {
-	return (x.item == nil || x.item.matches(item.as(x.loose), matchSegment)) && !x.excepts(item)
+// MatchesItem compares the rule's item and its exceptions.
+func (x *Rule) MatchesItem(item Spelling) bool {
+	return (x.Item == nil || x.Item.Matches(item.As(x.Loose), MatchSegment)) && !x.Excepts(item)
 }
 
-// An exception works against its rule, so it is exact where the rule is loose, and the reverse.
-func (x *rule) excepts(subject spelling) bool {
-	for _, exception := range x.except {
-		if exception.matches(subject.as(!x.loose), matchSegment) {
+// Excepts reports whether the rule leaves the subject out. An exception works against its rule, so it
+// is exact where the rule is loose, and the reverse.
+func (x *Rule) Excepts(subject Spelling) bool {
+	for _, exception := range x.Except {
+		if exception.Matches(subject.As(!x.Loose), MatchSegment) {
 			return true
 		}
 	}
 	return false
 }
 
-func (x *rule) matchesRepo(r *reading) bool {
-	switch {
-	case r.git != x.form:
-		return false
-	case x.loose:
-		return r.repo.exact == nil || x.matchesPath(r.repo)
-	case !r.standard, x.onlyAbsolute && r.relative, x.onlyRelative && !r.relative:
-		return false
-	default:
-		return x.matchesPath(r.repo)
-	}
+// CoversAllItems is true of a rule that names no item and no exception.
+func (x *Rule) CoversAllItems() bool { return x.Item == nil && x.Except == nil }
+
+// Covers is Grammar.Covers for two rules of one form, by their paths and items.
+func (x *Rule) Covers(other *Rule) bool {
+	return x.Form == other.Form && x.Path.Matches(other.Folded, MatchGlob) &&
+		(x.Item == nil || other.Item != nil && x.MatchesItem(SpellPath(other.Item)))
 }
 
-func (x *rule) matchesRefs(v *view) bool {
-	switch {
-	case v.handshake:
-		return !x.loose || x.list == "deny" && x.coversAllItems()
-	case x.handshakeOnly:
-		return false
-	case v.unknown:
-		return x.loose || x.coversAllItems()
-	default:
-		return x.matchesItem(v.item)
+// Parser reads one word of a rule into its spellings.
+type Parser func(word string) ([]Spelling, error)
+
+// Expand completes x from `PATH [ITEM…] [except WORD…]`, once for each reading of the path and each item.
+func (x Rule) Expand(words []string, path, item, exception Parser) ([]*Rule, error) {
+	if len(words) == 0 {
+		return nil, errors.New("it lacks a path; write SERVICE METHOD PATH, with /** for every path")
 	}
+	named, excepted := words[1:], []string(nil)
+	if i := slices.Index(named, "except"); i >= 0 {
+		named, excepted = named[:i], named[i+1:]
+		if len(excepted) == 0 {
+			return nil, errors.New("nothing follows except; name what to leave out")
+		}
+	}
+	var err error
+	x.Except, err = patterns(excepted, exception, !x.Loose)
+	if err != nil {
+		return nil, err
+	}
+	items, err := patterns(named, item, x.Loose)
+	if err != nil {
+		return nil, err
+	}
+	if items == nil {
+		items = []Pattern{nil}
+	}
+	paths, err := path(words[0])
+	var rules []*Rule
+	for i, path := range paths {
+		for _, item := range items {
+			x.Path, x.Folded, x.Secondary, x.Item = path.As(x.Loose), path.Folded, i > 0, item
+			rules = append(rules, new(x))
+		}
+	}
+	return rules, err
 }
 
-func (x *rule) coversAllItems() bool { return x.item == nil && x.except == nil }
+func patterns(words []string, parse Parser, loose bool) (all []Pattern, err error) {
+	for _, word := range words {
+		spellings, err := parse(word)
+		if err != nil {
+			return nil, err
+		}
+		for _, spelling := range spellings {
+			all = append(all, spelling.As(loose))
+		}
+	}
+	return all, nil
+}
+
+// NoItems is the Parser of items for a form that has none.
+func NoItems(word string) ([]Spelling, error) {
+	return nil, fmt.Errorf("%q follows the path; give each path a rule of its own, and write a space as %%20", word)
+}
+
+// CutWord splits off the first word of a text.
+func CutWord(text string) (word, rest string) {
+	text = strings.TrimSpace(text)
+	if i := strings.IndexFunc(text, unicode.IsSpace); i >= 0 {
+		return text[:i], strings.TrimSpace(text[i:])
+	}
+	return text, ""
+}
+
+// OnlyASCII reports whether text is not empty, and has only letters, digits and the characters in others.
+func OnlyASCII(text, others string) bool {
+	return text != "" && !strings.ContainsFunc(text, func(r rune) bool { return !IsAlphanumeric(r) && !strings.ContainsRune(others, r) })
+}
+
+// IsAlphanumeric is true of ASCII's letters and digits.
+func IsAlphanumeric(r rune) bool {
+	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9'
+}
+
+// IsControl is true of ASCII's control characters.
+func IsControl(r rune) bool { return r < ' ' || r == 0x7f }

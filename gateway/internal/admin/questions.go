@@ -79,7 +79,7 @@ func (a *Admin) DescribeRun(who action.Identity, request *gwv1.DescribeRunReques
 	named := profile.Policy.Services()
 	for _, service := range settings.Services() {
 		if slices.Contains(named, service.Name) {
-			response.Services = append(response.Services, service.Info)
+			response.Services = append(response.Services, service.Info())
 		}
 	}
 	if who.Token != "" {

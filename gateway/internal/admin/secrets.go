@@ -40,9 +40,9 @@ func (o *operations) RemoveSecret(_ context.Context, request *gwv1.RemoveSecretR
 
 // checkSecret has each service that uses the secret say whether it could.
 func (a *Admin) checkSecret(name string, value []byte) error {
-	for _, service := range a.daemon.Config().Services() {
+	for user, service := range a.daemon.Config().Tables {
 		if err := service.CheckSecret(name, value); err != nil {
-			return status.Errorf(codes.InvalidArgument, "service %s: %v", service.Name, err)
+			return status.Errorf(codes.InvalidArgument, "service %s: %v", user, err)
 		}
 	}
 	return nil

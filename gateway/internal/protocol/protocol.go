@@ -5,6 +5,7 @@ package protocol
 import (
 	"gw/channels"
 	"gw/gateway/internal/action"
+	"gw/gateway/policy"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -13,6 +14,63 @@ type Protocol interface {
 	Channel() gwv1.Channel
 	// Request reads an action of the gRPC API. It returns nil for another protocol's.
 	Request(*gwv1.Action) Request
+	// NewService returns a pointer to an empty table of gw.toml, whose fields have toml tags. Such tables
+	// are headed [WORD.NAME], with the channel's word. It returns nil if the protocol has no services.
+	NewService() Service
+	// FromLog makes a recorded action a request again, as far as rules can tell.
+	FromLog(attempt *gwv1.Attempt, pushed []*gwv1.RefUpdate) (policy.Request, error)
+	// Classify describes a recorded action for an export. verb is create, read, update, delete or empty.
+	// failed is true if the upstream's status, which may be nil, says so.
+	Classify(target string, status *int32) (verb string, failed bool)
+}
+
+// Service is one service's table.
+type Service interface {
+	action.Upstream
+	policy.Grammar
+	// Check validates the table, and normalises it in place. A fault is a *channels.KeyError. The other
+	// methods must not panic on a table that failed it.
+	Check(Surroundings) error
+	// CheckSecret says why the service could not use a value. It returns nil for another service's secret.
+	CheckSecret(name string, value []byte) error
+	Summary() Summary
+}
+
+// Surroundings are what a table may refer to.
+type Surroundings struct {
+	// Name is the table's own.
+	Name string
+	// Path makes a written path absolute. An empty one stays empty.
+	Path func(written string) string
+	// Services has every service by name. Others may not have been checked yet.
+	Services map[string]Service
+}
+
+// Summary is a service at a glance.
+type Summary struct {
+	// Target is a URL that begins with SCHEME://HOST.
+	Target string
+	// Address and User are those of gwv1.ServiceInfo.
+	Address, User string
+	// Credential names the secret that the service logs in with, if it has one.
+	Credential string
+	// KeyPair is true if that is a private key, which gw can make and never sends.
+	KeyPair bool
+	// Env names the variables in which runs get a placeholder. In the table, its key is env.
+	Env []string
+	// Intercepted is the host, with any port that is not the default, whose connections the proxy opens.
+	Intercepted string
+}
+
+// Only returns the services of one protocol.
+func Only[S Service](services map[string]Service) map[string]S {
+	found := map[string]S{}
+	for name, service := range services {
+		if typed, ok := service.(S); ok {
+			found[name] = typed
+		}
+	}
+	return found
 }
 
 // Request is an operation that came through the gRPC API.

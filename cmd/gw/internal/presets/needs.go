@@ -21,11 +21,9 @@ type Need struct {
 func Needs(merged *config.Merged) []Need {
 	var tokens, keys []Need
 	for _, service := range merged.Services {
-		need, list := Need{}, &tokens
-		if http := merged.Config.HTTP[service.Name]; http != nil {
-			need = Need{Secret: http.Secret, env: http.Env}
-		} else {
-			need, list = Need{Secret: merged.Config.SSH[service.Name].Secret, SSHKey: true}, &keys
+		need, list := Need{Secret: service.Credential, SSHKey: service.KeyPair, env: service.Env}, &tokens
+		if service.KeyPair {
+			list = &keys
 		}
 		if need.Secret != "" && !slices.ContainsFunc(*list, func(n Need) bool { return n.Secret == need.Secret }) {
 			*list = append(*list, need)

@@ -1,9 +1,11 @@
 package presets_test
 
 import (
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +15,7 @@ import (
 	"gw/cmd/gw/internal/presets"
 	"gw/gateway/config"
 	"gw/gateway/policy"
+	gwv1 "gw/proto/gw/v1"
 )
 
 // Presets name real hosts, so these tests look only at files and decisions, and dial nothing.
@@ -67,15 +70,19 @@ func TestEachPresetStandsAloneAndIsDocumented(t *testing.T) {
 }
 
 func TestHostKeysHaveThePublishedFingerprints(t *testing.T) {
-	services := merge(t, named(t, "github gitlab")...).Config.SSH
+	services := merge(t, named(t, "github gitlab")...).Config.Tables
 	for name, want := range map[string]string{
 		"github-ssh": "SHA256:+DiY3wvvV6TuJJhbpZisF/zLDA0zPMSvHdkr4UvCOqU",
 		"gitlab-ssh": "SHA256:eUXGGm1YGsMAS7vkcx6JOJdOGHPem5gQp4taiCfCLB8",
 	} {
-		if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(services[name].HostKey[0])); err != nil || ssh.FingerprintSHA256(key) != want {
+		if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(reflect.ValueOf(services[name]).Elem().FieldByName("HostKey").Index(0).String())); err != nil || ssh.FingerprintSHA256(key) != want {
 			t.Errorf("%s: another key (%v)", name, err)
 		}
 	}
+}
+
+type inspected interface {
+	Inspect(*policy.Policy, http.Header, io.Reader) (io.Reader, error)
 }
 
 // decide takes "tunnel HOST", "SERVICE COMMAND" or "SERVICE METHOD PATH [BODY]".
@@ -83,17 +90,14 @@ func decide(t *testing.T, c *config.Config, action string) policy.Verdict {
 	t.Helper()
 	rules := c.Profiles[config.DefaultProfile].Policy
 	service, rest, _ := strings.Cut(action, " ")
-	var request *policy.Request
-	var err error
-	switch words := strings.SplitN(rest+" ", " ", 3); {
-	case service == "tunnel":
-		request, err = policy.Tunnel(rest + ":443")
-	case c.SSH[service] != nil:
-		request, err = policy.SSH(service, rest)
-	default:
-		if request, err = policy.HTTP(service, words[0], words[1]); err == nil {
-			_, err = rules.Inspect(request, http.Header{"Content-Type": {"application/json"}}, strings.NewReader(words[2]))
-		}
+	words := strings.SplitN(rest+" ", " ", 3)
+	described := strings.Fields(rest)
+	if table := c.Tables[service]; table != nil && table.Channel() == gwv1.Channel_CHANNEL_HTTP {
+		described = words[:2]
+	}
+	request, err := rules.Example(service, described)
+	if withBody, ok := request.(inspected); ok && err == nil {
+		_, err = withBody.Inspect(rules, http.Header{"Content-Type": {"application/json"}}, strings.NewReader(words[2]))
 	}
 	if err != nil {
 		t.Fatalf("%s: %v", action, err)

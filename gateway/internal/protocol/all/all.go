@@ -6,7 +6,18 @@ import (
 	"gw/gateway/internal/protocol/httpadapter"
 	"gw/gateway/internal/protocol/sshadapter"
 	"gw/gateway/internal/protocol/tunneladapter"
+	gwv1 "gw/proto/gw/v1"
 )
 
 // Protocols are those that gw speaks.
 var Protocols = []protocol.Protocol{httpadapter.Protocol{}, sshadapter.Protocol{}, tunneladapter.Protocol{}}
+
+// Of returns a channel's protocol, or nil if there is none.
+func Of(channel gwv1.Channel) protocol.Protocol {
+	for _, candidate := range Protocols {
+		if candidate.Channel() == channel {
+			return candidate
+		}
+	}
+	return nil
+}

@@ -4,7 +4,6 @@ package httpadapter
 import (
 	"context"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -33,7 +32,7 @@ func (o Operation) Target() string {
 
 // Plan reads as much of the body as the rules need: a GraphQL document, or a push's refs.
 func (o Operation) Plan(rules *policy.Policy, upstream action.Upstream, streams *channels.Streams) (action.Planned, error) {
-	request, err := policy.HTTP(o.Service(), o.Request.GetMethod(), o.Request.GetPath())
+	request, err := NewRequest(o.Service(), o.Request.GetMethod(), o.Request.GetPath())
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +40,7 @@ func (o Operation) Plan(rules *policy.Policy, upstream action.Upstream, streams 
 	if err != nil {
 		return nil, err
 	}
-	input, err := rules.Inspect(request, prepared.Header, streams.Input)
+	input, err := request.Inspect(rules, prepared.Header, streams.Input)
 	if streams.Rewind != nil {
 		streams.Rewind()
 	} else {
@@ -55,8 +54,7 @@ func (o Operation) Input() []byte { return o.Request.GetBody() }
 
 // Follows implements protocol.Request.
 func (o Operation) Follows(sized bool) protocol.Follows {
-	bodyless := []string{http.MethodGet, http.MethodHead, http.MethodOptions}
-	if !sized && slices.Contains(bodyless, strings.ToUpper(o.Request.GetMethod())) {
+	if !sized && isSafeMethod(strings.ToUpper(o.Request.GetMethod())) {
 		return protocol.Nothing
 	}
 	return protocol.Body
@@ -69,7 +67,7 @@ func (Operation) Respond(response *gwv1.ExecuteResponse, result channels.Result,
 }
 
 type planned struct {
-	request *policy.Request
+	request *Request
 	// prepared is what will be sent, without the credential.
 	prepared *httpchannel.Request
 }
@@ -77,7 +75,7 @@ type planned struct {
 func (p *planned) Decide(rules *policy.Policy) policy.Decision { return rules.Decide(p.request) }
 
 func (p *planned) Describe() action.Description {
-	return action.Description{Target: p.request.Logged(), Details: p.request.Details(), Pushed: p.request.Pushed}
+	return action.Description{Target: p.request.Logged(), Details: p.request.details(), Pushed: p.request.pushed}
 }
 
 func (p *planned) Question() action.Question {
@@ -87,7 +85,7 @@ func (p *planned) Question() action.Question {
 			question.Headers = append(question.Headers, &gwv1.Header{Name: name, Value: value})
 		}
 	}
-	if len(p.request.Pushed) > 0 {
+	if len(p.request.pushed) > 0 {
 		question.Input = action.NoInput
 	}
 	return question
@@ -95,6 +93,6 @@ func (p *planned) Question() action.Question {
 
 func (p *planned) Do(ctx context.Context, grant action.Grant) (channels.Result, error) {
 	sent := *p.prepared
-	sent.Repeatable = grant.Decision.Verdict == policy.Allow && p.request.OnlyReads()
+	sent.Repeatable = grant.Decision.Verdict == policy.Allow && p.request.onlyReads()
 	return grant.Link.(*httpchannel.Service).Do(ctx, &sent, grant.Streams, grant.Control)
 }

@@ -1,6 +1,9 @@
 package httpadapter
 
 import (
+	"cmp"
+	"net/url"
+
 	"gw/channels/httpchannel"
 	"gw/gateway/internal/action"
 	"gw/gateway/internal/protocol"
@@ -21,6 +24,9 @@ func (Protocol) Request(given *gwv1.Action) protocol.Request {
 	return Operation{given.GetHttp()}
 }
 
+// NewService implements protocol.Protocol.
+func (Protocol) NewService() protocol.Service { return new(Service) }
+
 // Service is an [http.NAME] table.
 type Service struct {
 	httpchannel.Config
@@ -35,3 +41,19 @@ func (*Service) Channel() gwv1.Channel { return gwv1.Channel_CHANNEL_HTTP }
 func (s *Service) Connect(given action.Credentials) (action.Link, error) {
 	return httpchannel.New(&s.Config, httpchannel.Options{Secrets: given.Secrets, Redactor: given.Redactor, Renew: given.Renew})
 }
+
+// Check implements protocol.Service.
+func (s *Service) Check(around protocol.Surroundings) error {
+	s.CAFile, s.ClientCert = around.Path(s.CAFile), around.Path(s.ClientCert)
+	return s.Config.Check()
+}
+
+// Host implements policy.Grammar.
+func (s *Service) Host() string { return s.base().Hostname() }
+
+// Summary implements protocol.Service.
+func (s *Service) Summary() protocol.Summary {
+	return protocol.Summary{Target: s.URL, Address: s.URL, Credential: s.Secret, Env: s.Env, Intercepted: s.base().Host}
+}
+
+func (s *Service) base() *url.URL { return cmp.Or(s.Base(), new(url.URL)) }

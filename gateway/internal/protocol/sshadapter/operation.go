@@ -10,6 +10,7 @@ import (
 	"gw/channels/sshchannel"
 	"gw/gateway/internal/action"
 	"gw/gateway/internal/protocol"
+	"gw/gateway/internal/protocol/git"
 	"gw/gateway/policy"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -28,7 +29,7 @@ func (o Operation) Target() string { return o.Command.GetCommand() }
 
 // Plan implements action.Operation.
 func (o Operation) Plan(rules *policy.Policy, _ action.Upstream, _ *channels.Streams) (action.Planned, error) {
-	request, err := policy.SSH(o.Service(), o.Command.GetCommand())
+	request, err := NewRequest(o.Service(), o.Command.GetCommand())
 	if err != nil {
 		return nil, err
 	}
@@ -52,25 +53,31 @@ func (Operation) Respond(response *gwv1.ExecuteResponse, result channels.Result,
 }
 
 // planned is a command, or as a step the refs of its push.
-type planned struct{ request *policy.Request }
+type planned struct{ request *Request }
 
-func (p planned) Decide(rules *policy.Policy) policy.Decision { return rules.Decide(p.request) }
+func (p planned) Decide(rules *policy.Policy) policy.Decision {
+	decision := rules.Decide(p.request)
+	if decision.Verdict == policy.Ask && p.request.questionCanWait(rules.For(p.request.service)) {
+		decision.Verdict = policy.Allow
+	}
+	return decision
+}
 
 func (p planned) Describe() action.Description {
-	return action.Description{Target: p.request.Target, Details: p.request.Details(), Pushed: p.request.Pushed, NeedsStop: true}
+	return action.Description{Target: p.request.Command, Details: p.request.git.Details(p.request.pushed), Pushed: p.request.pushed, NeedsStop: true}
 }
 
 func (p planned) Question() action.Question {
-	return action.Question{Target: p.request.Target, Input: action.InputSoFar}
+	return action.Question{Target: p.request.Command, Input: action.InputSoFar}
 }
 
 func (p planned) Do(ctx context.Context, grant action.Grant) (channels.Result, error) {
 	streams := grant.Streams
-	if p.request.IsSSHPush() && streams.Input != nil {
+	if p.request.isPush() && streams.Input != nil {
 		// git names a push's refs only after the server has listed its own.
-		streams.Input = policy.GuardPush(streams.Input, func(updates []*gwv1.RefUpdate) error {
+		streams.Input = git.GuardPush(streams.Input, func(updates []*gwv1.RefUpdate) error {
 			refs := *p.request
-			refs.Pushed = updates
+			refs.pushed = updates
 			return grant.Control.Authorize(planned{&refs})
 		})
 	}

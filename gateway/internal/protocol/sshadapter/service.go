@@ -1,9 +1,16 @@
 package sshadapter
 
 import (
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+
+	"gw/channels"
 	"gw/channels/sshchannel"
 	"gw/gateway/internal/action"
 	"gw/gateway/internal/protocol"
+	"gw/gateway/typo"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -21,6 +28,9 @@ func (Protocol) Request(given *gwv1.Action) protocol.Request {
 	return Operation{given.GetSsh()}
 }
 
+// NewService implements protocol.Protocol.
+func (Protocol) NewService() protocol.Service { return new(Service) }
+
 // Service is an [ssh.NAME] table.
 type Service struct{ sshchannel.Config }
 
@@ -30,4 +40,47 @@ func (*Service) Channel() gwv1.Channel { return gwv1.Channel_CHANNEL_SSH }
 // Connect implements action.Upstream.
 func (s *Service) Connect(given action.Credentials) (action.Link, error) {
 	return sshchannel.New(&s.Config, given.Secrets, given.Redactor)
+}
+
+// Check implements protocol.Service.
+func (s *Service) Check(around protocol.Surroundings) error {
+	s.KnownHosts, s.Certificate = around.Path(s.KnownHosts), around.Path(s.Certificate)
+	if err := s.Config.Check(around.Path(".")); err != nil {
+		return err
+	}
+	if err := s.findJump(around); err != nil {
+		return &channels.KeyError{Key: "jump", Err: err}
+	}
+	return nil
+}
+
+func (s *Service) findJump(around protocol.Surroundings) error {
+	if s.Jump == "" {
+		return nil
+	}
+	hosts := protocol.Only[*Service](around.Services)
+	if hosts[s.Jump] == nil {
+		if near := typo.Nearest(s.Jump, slices.Sorted(maps.Keys(hosts))); near != "" {
+			return fmt.Errorf("there is no [ssh.%s]; did you mean %s?", s.Jump, near)
+		}
+		return fmt.Errorf("there is no [ssh.%s]; add it with `gw services add`", s.Jump)
+	}
+	for via, hops := hosts[s.Jump], 0; via != nil && hops < len(hosts); via, hops = hosts[via.Jump], hops+1 {
+		if via == s {
+			return fmt.Errorf("the jumps lead back to %s; the first host on the way must have none", around.Name)
+		}
+	}
+	s.Via = &hosts[s.Jump].Config
+	return nil
+}
+
+// Host implements policy.Grammar.
+func (s *Service) Host() string {
+	host, _, _ := net.SplitHostPort(s.Address)
+	return host
+}
+
+// Summary implements protocol.Service.
+func (s *Service) Summary() protocol.Summary {
+	return protocol.Summary{Target: "ssh://" + s.User + "@" + s.Address, Address: s.Address, User: s.User, Credential: s.Secret, KeyPair: true}
 }

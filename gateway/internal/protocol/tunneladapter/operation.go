@@ -23,7 +23,18 @@ func (Protocol) Channel() gwv1.Channel { return gwv1.Channel_CHANNEL_TUNNEL }
 // Request implements protocol.Protocol.
 func (Protocol) Request(*gwv1.Action) protocol.Request { return nil }
 
-// Exit is the one upstream of all tunnels.
+// NewService implements protocol.Protocol.
+func (Protocol) NewService() protocol.Service { return nil }
+
+// FromLog implements protocol.Protocol.
+func (Protocol) FromLog(attempt *gwv1.Attempt, _ []*gwv1.RefUpdate) (policy.Request, error) {
+	return NewRequest(string(attempt.GetTarget()))
+}
+
+// Classify implements protocol.Protocol.
+func (Protocol) Classify(string, *int32) (verb string, failed bool) { return "", false }
+
+// Exit is the one upstream of all tunnels, and the grammar of the tunnel list.
 type Exit struct {
 	// Via, if set, is the proxy through which they leave.
 	Via *url.URL
@@ -59,18 +70,18 @@ func (o Operation) Target() string { return o.Address }
 
 // Plan implements action.Operation.
 func (o Operation) Plan(*policy.Policy, action.Upstream, *channels.Streams) (action.Planned, error) {
-	request, err := policy.Tunnel(o.Address)
+	request, err := NewRequest(o.Address)
 	return planned{request, o.Hint}, err
 }
 
 // Allowed reports whether a run's rules allow a tunnel to the address.
 func Allowed(view action.View, address string) bool {
-	request, err := policy.Tunnel(address)
+	request, err := NewRequest(address)
 	return err == nil && view.Rules.Decide(request).Verdict == policy.Allow
 }
 
 type planned struct {
-	request *policy.Request
+	request Request
 	hint    string
 }
 
@@ -82,14 +93,16 @@ func (p planned) Decide(rules *policy.Policy) policy.Decision {
 	return decision
 }
 
-func (p planned) Describe() action.Description { return action.Description{Target: p.request.Target} }
+func (p planned) Describe() action.Description {
+	return action.Description{Target: p.request.Address()}
+}
 
 func (p planned) Question() action.Question {
-	return action.Question{Target: p.request.Target, Input: action.NoInput}
+	return action.Question{Target: p.request.Address(), Input: action.NoInput}
 }
 
 func (p planned) Do(ctx context.Context, grant action.Grant) (channels.Result, error) {
-	result, err := tunnel.Do(ctx, p.request.Target, grant.Decision.Guarded, grant.Link.(Exit).Via, grant.Streams, grant.Control)
+	result, err := tunnel.Do(ctx, p.request.Address(), grant.Decision.Guarded, grant.Link.(Exit).Via, grant.Streams, grant.Control)
 	if errors.Is(err, tunnel.ErrGuarded) {
 		err = action.AsError(err, gwv1.Reason_REASON_POLICY_DENIED)
 	}

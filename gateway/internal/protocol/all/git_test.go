@@ -1,4 +1,4 @@
-package policy
+package all_test
 
 import (
 	"bytes"
@@ -12,6 +12,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"gw/gateway/internal/protocol/httpadapter"
+	"gw/gateway/policy"
 )
 
 func TestOneRuleIsEnoughForRealGit(t *testing.T) {
@@ -31,10 +34,10 @@ func TestOneRuleIsEnoughForRealGit(t *testing.T) {
 		}
 		return string(out)
 	}
-	p := compile(t, Rules{Allow: list("api fetch /x", "api push /x refs/heads/agent/**")})
+	p := compile(t, policy.Rules{Allow: list("api fetch /x", "api push /x refs/heads/agent/**")})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, in *http.Request) {
-		r, _ := HTTP("api", in.Method, in.RequestURI)
-		body, err := p.Inspect(r, in.Header, in.Body)
+		r, _ := httpadapter.NewRequest("api", in.Method, in.RequestURI)
+		body, err := r.Inspect(p, in.Header, in.Body)
 		if err != nil || p.Decide(r).Verdict != Allow {
 			http.Error(w, "refused", http.StatusForbidden)
 			return

@@ -1,49 +1,14 @@
-package policy
+package sshadapter
 
 import (
-	"errors"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
 
+	"gw/gateway/policy"
+
 	"mvdan.cc/sh/v3/syntax"
-
-	gwv1 "gw/proto/gw/v1"
 )
-
-// maxCommand is the longest SSH command, in bytes.
-const maxCommand = 64 << 10
-
-// SSH makes the request for a command. What must be sent is the Command of its Decision.
-func SSH(service, command string) (*Request, error) {
-	switch {
-	case len(command) > maxCommand:
-		return nil, fmt.Errorf("the command has %d bytes, and the limit is %d; send the data on stdin", len(command), maxCommand)
-	case strings.TrimSpace(command) == "":
-		return nil, errors.New("the command is empty, and gw opens no interactive shell; name a command")
-	case strings.Contains(command, "\x00"):
-		return nil, errors.New("the command holds a NUL byte; send binary data on stdin")
-	}
-	r := &Request{Channel: gwv1.Channel_CHANNEL_SSH, Service: service, Target: command}
-	words, plain := splitWords(command, false)
-	if !plain {
-		r.readings = []reading{{}}
-		return r, nil
-	}
-	r.readings = []reading{readGitCommand(words)}
-	r.handshake = r.IsSSHPush()
-	cleaned := cleanPaths(words)
-	for _, alias := range [][]string{cleaned, slices.Concat([]string{path.Base(words[0])}, cleaned[1:])} {
-		if !slices.Equal(alias, words) {
-			r.readings = append(r.readings, reading{path: spellWords(alias), secondary: true, alias: true})
-		}
-	}
-	return r, nil
-}
-
-// words is nil for a command that uses shell syntax.
-func (r *Request) words() []string { return r.readings[0].path.exact }
 
 func cleanPaths(words []string) []string {
 	cleaned := slices.Clone(words)
@@ -58,7 +23,7 @@ func cleanPaths(words []string) []string {
 // splitWords returns the words of a command in which a shell would do nothing but remove quotes.
 // In a rule, an unquoted asterisk is a wildcard, and the other patterns of a shell are text.
 func splitWords(command string, isRule bool) (words []string, plain bool) {
-	if strings.ContainsFunc(command, func(r rune) bool { return isControl(r) && r != '\t' }) {
+	if strings.ContainsFunc(command, func(r rune) bool { return policy.IsControl(r) && r != '\t' }) {
 		return nil, false
 	}
 	file, err := syntax.NewParser(syntax.KeepComments(true)).Parse(strings.NewReader(command), "")
@@ -93,7 +58,7 @@ func unquote(parts []syntax.WordPart, isRule bool) (word, bare string, ok bool) 
 					value.WriteByte(part.Value[i])
 					unquoted.WriteByte('_')
 				case c == '*' && isRule:
-					value.WriteString(star)
+					value.WriteString(policy.Star)
 				default:
 					value.WriteByte(c)
 					unquoted.WriteByte(c)
@@ -142,7 +107,7 @@ func joinWords(words []string, quoteLast bool) string {
 	quoted := slices.Clone(words)
 	for i, word := range words {
 		special := i == 0 && (strings.ContainsAny(word, "=%") || syntax.IsKeyword(word) || slices.Contains(declarations, word))
-		if special || !onlyASCII(word, "-_./:,+@%=") || word[0] == '=' || quoteLast && i == len(words)-1 {
+		if special || !policy.OnlyASCII(word, "-_./:,+@%=") || word[0] == '=' || quoteLast && i == len(words)-1 {
 			quoted[i] = "'" + singleQuoted.Replace(word) + "'"
 		}
 	}

@@ -1,4 +1,4 @@
-package policy
+package git
 
 import (
 	"bytes"
@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 
+	"gw/gateway/internal/protocol/peek"
+	"gw/gateway/policy"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -33,18 +35,31 @@ func (open lazyReader) Read(p []byte) (int, error) {
 }
 
 func checkPush(input io.Reader, check func([]*gwv1.RefUpdate) error) (io.Reader, error) {
-	held := &recorder{input: input}
+	held := peek.New(input)
 	updates, err := readCommands(held)
 	switch {
-	case held.err != nil && (len(held.seen) == 0 || !errors.Is(held.err, io.EOF)):
-		return nil, held.err
+	case held.Err != nil && (len(held.Seen) == 0 || !errors.Is(held.Err, io.EOF)):
+		return nil, held.Err
 	case err != nil:
 		return nil, gwv1.Errorf(gwv1.Reason_REASON_INVALID_ACTION, "%v; push with git, and fewer refs at a time if there are very many", err)
 	case len(updates) == 0:
 		// Everything is up to date, and git has no more to say.
-		return bytes.NewReader(held.seen), nil
+		return bytes.NewReader(held.Seen), nil
 	}
-	return held.replay(), check(updates)
+	return held.Replay(), check(updates)
+}
+
+// ReadPush reads the commands at the beginning of a push over HTTP. With none and no error, the body is
+// the lone flush packet with which git tries its credentials before a large push.
+func ReadPush(body io.Reader) ([]*gwv1.RefUpdate, error) {
+	updates, err := readCommands(body)
+	if err != nil || len(updates) > 0 {
+		return updates, err
+	}
+	if _, err := io.ReadFull(body, make([]byte, 1)); !errors.Is(err, io.EOF) {
+		return nil, errNotPush
+	}
+	return nil, nil
 }
 
 // readCommands reads a push up to the flush packet that ends its commands, as gitprotocol-pack(5)
@@ -52,7 +67,7 @@ func checkPush(input io.Reader, check func([]*gwv1.RefUpdate) error) (io.Reader,
 func readCommands(input io.Reader) ([]*gwv1.RefUpdate, error) {
 	var updates []*gwv1.RefUpdate
 	inCertificate := false
-	for size := 0; size <= maxInspected; {
+	for size := 0; size <= peek.Max; {
 		packet, err := readPacket(input)
 		if err != nil {
 			return nil, err
@@ -78,7 +93,7 @@ func readCommands(input io.Reader) ([]*gwv1.RefUpdate, error) {
 			return nil, errNotPush
 		}
 	}
-	return nil, fmt.Errorf("the push's list of refs is over %d MiB", maxInspected>>20)
+	return nil, fmt.Errorf("the push's list of refs is over %d MiB", peek.Max>>20)
 }
 
 // readPacket returns the payload of a pkt-line, which is empty for a flush packet only.
@@ -106,5 +121,5 @@ func isObjectID(text string) bool {
 func isRef(ref string) bool {
 	return strings.HasPrefix(ref, "refs/") && !strings.HasSuffix(ref, "/") &&
 		!strings.Contains(ref, "..") && !strings.Contains(ref, "//") && !strings.Contains(ref, "/.") &&
-		!strings.ContainsFunc(ref, func(r rune) bool { return isControl(r) || strings.ContainsRune(` ~^:?*[\`, r) })
+		!strings.ContainsFunc(ref, func(r rune) bool { return policy.IsControl(r) || strings.ContainsRune(` ~^:?*[\`, r) })
 }

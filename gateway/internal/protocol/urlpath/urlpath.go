@@ -1,71 +1,27 @@
-package policy
+// Package urlpath reads the path of a URL in every way that a server might.
+package urlpath
 
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
-	gwv1 "gw/proto/gw/v1"
+	"gw/gateway/policy"
 )
 
 const (
-	// maxTarget is the longest path with its query, in bytes.
-	maxTarget = 64 << 10
-	maxMethod = 32
 	// maxDecodings is how many servers in a row are assumed to decode a path.
 	maxDecodings = 4
 	// pathPunctuation is what net/url leaves alone. One other byte makes it encode the whole path afresh.
 	pathPunctuation = "/-._~!$&'()*+,;=:@[]%"
 )
 
-// HTTP makes the request for a method and a path with its query. Its Target is what must be sent.
-func HTTP(service, method, target string) (*Request, error) {
-	method, err := checkMethod(method)
-	if err != nil {
-		return nil, err
-	}
-	if len(target) > maxTarget {
-		return nil, fmt.Errorf("the path and query have %d bytes, and the limit is %d; send the data in the body", len(target), maxTarget)
-	}
-	path, query, hasQuery := strings.Cut(target, "?")
-	if path, err = checkPath(path); err != nil {
-		return nil, err
-	}
-	if strings.ContainsFunc(query, func(r rune) bool { return isControl(r) || r == '#' }) {
-		return nil, errors.New("the query holds a # or a control character; percent-encode it, or leave it out")
-	}
-	paths, err := readPath(path)
-	if err != nil {
-		return nil, err
-	}
-	r := &Request{Channel: gwv1.Channel_CHANNEL_HTTP, Service: service, Method: method, Target: path}
-	if hasQuery {
-		r.Target += "?" + escape(query, func(c rune) bool { return ' ' < c && c < utf8.RuneSelf })
-	}
-	for i, path := range paths {
-		r.addHTTPReading(reading{path: path, secondary: i > 0}, query)
-	}
-	return r, nil
-}
-
-func checkMethod(method string) (string, error) {
-	if len(method) > maxMethod || !onlyASCII(method, "-_") {
-		return "", fmt.Errorf("%.40q is not an HTTP method; use one such as GET or POST", method)
-	}
-	method = strings.ToUpper(method)
-	if method == http.MethodConnect || method == http.MethodTrace || method == "TRACK" {
-		return "", fmt.Errorf("gw never sends %s with a credential; use another method", method)
-	}
-	return method, nil
-}
-
-// checkPath returns the path as it goes on the wire.
-func checkPath(path string) (string, error) {
+// Check returns the path as it goes on the wire.
+func Check(path string) (string, error) {
 	switch decoded, err := url.PathUnescape(path); {
 	case !strings.HasPrefix(path, "/"):
 		return "", errors.New("the path must begin with a slash, as in /user; the service supplies the scheme and the host")
@@ -75,16 +31,16 @@ func checkPath(path string) (string, error) {
 		return "", errors.New("the path holds a # or a backslash; leave it out, or write # as %23")
 	case err != nil:
 		return "", errors.New("the path holds a % without two hex digits; write a percent sign as %25")
-	case strings.ContainsFunc(decoded, isControl):
+	case strings.ContainsFunc(decoded, policy.IsControl):
 		return "", errors.New("the path holds a control character, plain or encoded; leave it out")
 	}
-	return escape(path, func(c rune) bool { return isAlphanumeric(c) || strings.ContainsRune(pathPunctuation, c) }), nil
+	return Escape(path, func(c rune) bool { return policy.IsAlphanumeric(c) || strings.ContainsRune(pathPunctuation, c) }), nil
 }
 
-// readPath lists the ways in which servers split a path: as it is, without `;params`, and the same
+// Readings lists the ways in which servers split a path: as it is, without `;params`, and the same
 // again after each round of decoding, which turns %2F and %5C into separators.
-func readPath(path string) ([]spelling, error) {
-	var paths []spelling
+func Readings(path string) ([]policy.Spelling, error) {
+	var paths []policy.Spelling
 	for range maxDecodings + 1 {
 		for _, cutParams := range [...]bool{false, true} {
 			if cutParams && !strings.Contains(path, ";") {
@@ -95,12 +51,13 @@ func readPath(path string) ([]spelling, error) {
 				if cutParams {
 					segment, _, _ = strings.Cut(segment, ";")
 				}
-				if segments[i] = unescape(segment); mayClimb(segments[i]) {
+				segments[i] = unescape(segment)
+				if MayClimb(segments[i]) {
 					return nil, errors.New("the path holds a . or .. segment, or a disguise of one; write the path that it leads to")
 				}
 			}
-			if !slices.ContainsFunc(paths, func(known spelling) bool { return slices.Equal(known.exact, segments) }) {
-				paths = append(paths, spellPath(segments))
+			if !slices.ContainsFunc(paths, func(known policy.Spelling) bool { return slices.Equal(known.Exact, segments) }) {
+				paths = append(paths, policy.SpellPath(segments))
 			}
 		}
 		decoded := strings.ReplaceAll(unescape(path), `\`, "/")
@@ -112,8 +69,8 @@ func readPath(path string) ([]spelling, error) {
 	return nil, fmt.Errorf("the path is percent-encoded more than %d times over; encode it once", maxDecodings)
 }
 
-// mayClimb also looks for overlong UTF-8, which lax decoders turn into dots and slashes.
-func mayClimb(segment string) bool {
+// MayClimb reports whether a segment may lead to its parent. It also looks for overlong UTF-8, which lax decoders turn into dots and slashes.
+func MayClimb(segment string) bool {
 	if trimmed := strings.TrimRight(segment, " "); trimmed == "." || trimmed == ".." {
 		return true
 	}
@@ -121,9 +78,8 @@ func mayClimb(segment string) bool {
 		func(overlong string) bool { return strings.Contains(segment, overlong) })
 }
 
-func isControl(r rune) bool { return r < ' ' || r == 0x7f }
-
-func escape(text string, raw func(rune) bool) string {
+// Escape percent-encodes each byte that raw does not accept.
+func Escape(text string, raw func(rune) bool) string {
 	if !strings.ContainsFunc(text, func(r rune) bool { return !raw(r) }) {
 		return text
 	}
@@ -147,11 +103,29 @@ func unescape(text string) string {
 	for i := 0; i < len(text); i++ {
 		c := text[i]
 		if c == '%' && i+2 < len(text) {
-			if code, err := strconv.ParseUint(text[i+1:i+3], 16, 8); err == nil && !isControl(rune(code)) {
+			if code, err := strconv.ParseUint(text[i+1:i+3], 16, 8); err == nil && !policy.IsControl(rune(code)) {
 				c, i = byte(code), i+2
 			}
 		}
 		out = append(out, c)
 	}
 	return string(out)
+}
+
+// ParsePattern reads a rule's path, in each way that Readings knows.
+func ParsePattern(text string) ([]policy.Spelling, error) {
+	if text == "**" {
+		text = "/**"
+	}
+	if strings.Contains(text, "?") {
+		return nil, errors.New("rules match the path without its query; remove the ? and what follows")
+	}
+	if err := policy.CheckStars(text, "/"); err != nil {
+		return nil, err
+	}
+	path, err := Check(text)
+	if err != nil {
+		return nil, err
+	}
+	return Readings(policy.MarkStars(path))
 }

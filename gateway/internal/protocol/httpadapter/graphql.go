@@ -1,4 +1,4 @@
-package policy
+package httpadapter
 
 import (
 	"bytes"
@@ -11,6 +11,9 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"gw/gateway/internal/protocol/peek"
+	"gw/gateway/policy"
 
 	"github.com/vektah/gqlparser/v2/ast"
 	"github.com/vektah/gqlparser/v2/parser"
@@ -31,16 +34,20 @@ var (
 
 // field is a top-level field of a GraphQL operation.
 type field struct {
-	operation form
-	name      spelling
+	operation policy.Form
+	name      policy.Spelling
+}
+
+func newField(operation policy.Form, name string) field {
+	return field{operation, policy.SpellWords([]string{name})}
 }
 
 // readGraphQL lists the fields of every operation in a request, whichever of them it selects.
 // It accepts only requests that leave a server no choice of where to find the document.
 func readGraphQL(r *Request, header http.Header, input io.Reader) ([]field, error) {
-	body, err := io.ReadAll(io.LimitReader(input, maxInspected+1))
-	if err != nil || len(body) > maxInspected {
-		return nil, fmt.Errorf("the GraphQL request is damaged or over %d MiB", maxInspected>>20)
+	body, err := io.ReadAll(io.LimitReader(input, peek.Max+1))
+	if err != nil || len(body) > peek.Max {
+		return nil, fmt.Errorf("the GraphQL request is damaged or over %d MiB", peek.Max>>20)
 	}
 	var documents []string
 	switch _, query, _ := strings.Cut(r.Target, "?"); {
@@ -170,28 +177,29 @@ func (s *fieldSet) addDocument(text string) bool {
 		s.fragments[fragment.Name] = append(s.fragments[fragment.Name], fragment.SelectionSet...)
 	}
 	for _, operation := range document.Operations {
-		if !s.add(form(operation.Operation), operation.SelectionSet) {
+		if !s.add(policy.Form(operation.Operation), operation.SelectionSet) {
 			return false
 		}
 	}
 	return true
 }
 
-func (s *fieldSet) add(operation form, selections ast.SelectionSet) bool {
+func (s *fieldSet) add(operation policy.Form, selections ast.SelectionSet) bool {
 	for _, selection := range selections {
 		var inner ast.SelectionSet
 		switch selection := selection.(type) {
 		case *ast.Field:
 			if key := string(operation) + " " + selection.Name; !s.seen[key] {
 				s.seen[key] = true
-				s.fields = append(s.fields, field{operation, spellWords([]string{selection.Name})})
+				s.fields = append(s.fields, newField(operation, selection.Name))
 			}
 		case *ast.InlineFragment:
 			inner = selection.SelectionSet
 		case *ast.FragmentSpread:
 			if key := string(operation) + " " + selection.Name; !s.spread[key] {
 				s.spread[key] = true
-				if inner = s.fragments[selection.Name]; inner == nil {
+				inner = s.fragments[selection.Name]
+				if inner == nil {
 					return false
 				}
 			}

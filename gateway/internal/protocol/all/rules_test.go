@@ -1,4 +1,4 @@
-package policy
+package all_test
 
 import (
 	"fmt"
@@ -7,18 +7,39 @@ import (
 	"strings"
 	"testing"
 
-	gwv1 "gw/proto/gw/v1"
+	"gw/channels/httpchannel"
+	"gw/channels/sshchannel"
+	"gw/gateway/internal/protocol/httpadapter"
+	"gw/gateway/internal/protocol/sshadapter"
+	"gw/gateway/internal/protocol/tunneladapter"
+	"gw/gateway/policy"
 )
 
-var testServices = map[string]Service{
-	"api":   {Channel: gwv1.Channel_CHANNEL_HTTP, Host: "api.github.com"},
-	"build": {Channel: gwv1.Channel_CHANNEL_SSH, Host: "build.example.com"},
-	"code":  {Channel: gwv1.Channel_CHANNEL_SSH, Host: "code.example.com", Verbatim: true},
+// The verdicts, under the names of the lists that give them.
+const (
+	Allow = policy.Allow
+	Ask   = policy.Ask
+	Deny  = policy.Deny
+)
+
+func httpService(url string) policy.Grammar {
+	service := &httpadapter.Service{Config: httpchannel.Config{URL: url, Auth: httpchannel.None}}
+	if err := service.Config.Check(); err != nil {
+		panic(err)
+	}
+	return service
 }
 
-func compile(t testing.TB, rules Rules) *Policy {
+var testServices = map[string]policy.Grammar{
+	"":      tunneladapter.Exit{},
+	"api":   httpService("https://api.github.com"),
+	"build": &sshadapter.Service{Config: sshchannel.Config{Address: "build.example.com:22"}},
+	"code":  &sshadapter.Service{Config: sshchannel.Config{Address: "code.example.com:22", Shell: new(false)}},
+}
+
+func compile(t testing.TB, rules policy.Rules) *policy.Policy {
 	t.Helper()
-	p, err := Compile(rules, testServices)
+	p, err := policy.Compile(rules, testServices)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,11 +49,11 @@ func compile(t testing.TB, rules Rules) *Policy {
 func list(rules ...string) []string { return rules }
 
 // expect decides each action, which is written as for `gw policy test`.
-func expect(t *testing.T, p *Policy, want map[Verdict][]string) {
+func expect(t *testing.T, p *policy.Policy, want map[policy.Verdict][]string) {
 	t.Helper()
 	for verdict, actions := range want {
 		for _, action := range actions {
-			service, rest := cutWord(action)
+			service, rest := policy.CutWord(action)
 			r, err := p.Example(service, strings.Split(rest, " "))
 			if err != nil {
 				t.Errorf("%s: %v", action, err)
@@ -44,11 +65,11 @@ func expect(t *testing.T, p *Policy, want map[Verdict][]string) {
 }
 
 func TestPaths(t *testing.T) {
-	expect(t, compile(t, Rules{
+	expect(t, compile(t, policy.Rules{
 		Allow: list("api * /repos/**", "api get,HEAD /users/*", "api GET /p/acme%2F*/issues", "api GET /q/*/issues", "api GET /pub/*.txt"),
 		Ask:   list("api DELETE /repos/**", "api GET /half/*"),
 		Deny:  list("api GET /repos/acme/secrets/**", "api * /repos/*/keys"),
-	}), map[Verdict][]string{
+	}), map[policy.Verdict][]string{
 		Allow: {"api GET /repos", "api post /repos/a%2Fb?x=1", "api HEAD /users/a", "api GET /p/acme%2fx/issues", "api GET /pub/a.txt"},
 		Ask:   {"api DELETE /repos/a", "api DELETE /REPOS/a/"},
 		Deny: {
@@ -65,9 +86,9 @@ func TestPaths(t *testing.T) {
 func TestTargets(t *testing.T) {
 	for _, target := range []string{
 		"", "user", "http://x/", "//x", "/a//b", "/..", "/a/./b", "/%2e%2E/a", "/..;x/a", "/a%2f..%2fb c", "/%252e%252e", "/a%5c..",
-		"/..%20/a", "/%c0%ae", `/a\b`, "/a#b", "/a?b#c", "/a\r\n", "/a?\n", "/%00", "/100%", "/%252525252541", "/" + strings.Repeat("a", maxTarget),
+		"/..%20/a", "/%c0%ae", `/a\b`, "/a#b", "/a?b#c", "/a\r\n", "/a?\n", "/%00", "/100%", "/%252525252541", "/" + strings.Repeat("a", httpadapter.MaxTarget),
 	} {
-		if _, err := HTTP("api", "GET", target); err == nil {
+		if _, err := httpadapter.NewRequest("api", "GET", target); err == nil {
 			t.Errorf("%.40q was accepted", target)
 		}
 	}
@@ -75,18 +96,18 @@ func TestTargets(t *testing.T) {
 		"/group%2fproject?a=1&a=2;b&token": {"/group%2fproject?a=1&a=2;b&token", "GET /group%2fproject?a=&a="},
 		"/a%2Fb c/é?q=x y&c2VjcmV0==":      {"/a%2Fb%20c/%C3%A9?q=x%20y&c2VjcmV0==", "GET /a%2Fb%20c/%C3%A9?q="},
 	} {
-		if r, err := HTTP("api", "get", target); err != nil || r.Target != want[0] || r.Logged() != want[1] {
+		if r, err := httpadapter.NewRequest("api", "get", target); err != nil || r.Target != want[0] || r.Logged() != want[1] {
 			t.Errorf("%q: got %+v, %v", target, r, err)
 		}
 	}
 }
 
 func TestCommands(t *testing.T) {
-	p := compile(t, Rules{
+	p := compile(t, policy.Rules{
 		Allow: list("build systemctl status *", "build cat /var/log/*", "build ls -* **", "build echo '*'", "code"),
 		Deny:  list("code rm **", "code cat /etc/shadow"),
 	})
-	expect(t, p, map[Verdict][]string{
+	expect(t, p, map[policy.Verdict][]string{
 		Allow: {`build "systemctl" st\atus 'a; b'`, "build cat /var/log/a/b", "build ls -l -a b", "build echo '*'", "code ls"},
 		Deny: {
 			"build systemctl status -H", "build systemctl status a b", "build cat /var/log/../x", "build echo a", "code /bin/rm a", "code RM a",
@@ -95,25 +116,25 @@ func TestCommands(t *testing.T) {
 		},
 	})
 	for command, want := range map[string]string{`systemctl  status "a;\$b"`: `systemctl status 'a;$b'`, `cat "/var/log/it's"`: `cat '/var/log/it'\''s'`} {
-		if r, _ := SSH("build", command); p.Decide(r).Command != want {
+		if r, _ := sshadapter.NewRequest("build", command); p.Decide(r).Command != want {
 			t.Errorf("%s is sent as %s", command, p.Decide(r).Command)
 		}
 	}
 	for service, command := range map[string]string{"code": `show  "a"`, "build": "a | b"} {
-		if r, _ := SSH(service, command); compile(t, Rules{Allow: list("build", "code show *")}).Decide(r).Command != command {
+		if r, _ := sshadapter.NewRequest(service, command); compile(t, policy.Rules{Allow: list("build", "code show *")}).Decide(r).Command != command {
 			t.Errorf("%s is not sent untouched", command)
 		}
 	}
 }
 
 func TestTunnels(t *testing.T) {
-	p := compile(t, Rules{Tunnel: list("*.example.com", "**.example.org:*", "DB.example.com", "[::1]:80")})
-	expect(t, p, map[Verdict][]string{
+	p := compile(t, policy.Rules{Tunnel: list("*.example.com", "**.example.org:*", "DB.example.com", "[::1]:80")})
+	expect(t, p, map[policy.Verdict][]string{
 		Allow: {"tunnel a.example.com", "tunnel example.org:1", "tunnel a.b.example.org:443", "tunnel [0::1]:80"},
 		Deny:  {"tunnel example.com", "tunnel a.b.example.com", "tunnel a.example.com:22", "tunnel BUILD.example.com.:443", "tunnel aexample.org"},
 	})
 	for host, guarded := range map[string]bool{"a.example.com:443": true, "db.example.com:443": false} {
-		if r, _ := Tunnel(host); p.Decide(r).Guarded != guarded {
+		if r, _ := tunneladapter.NewRequest(host); p.Decide(r).Guarded != guarded {
 			t.Errorf("%s: Guarded is not %v", host, guarded)
 		}
 	}
@@ -124,13 +145,13 @@ func TestFaultsAndWarnings(t *testing.T) {
 		"biuld ls": `did you mean "build"`, "api GET": "lacks a path", "api GET user": "slash", "api GET /a?b": "query", "api GET /a**": "**",
 		"api GET /a /b": "follows the path", "api push /a main": "refs/heads/main", "build a | b": "plain command", "api write /a except": "nothing follows",
 	} {
-		p, err := Compile(Rules{Deny: list("api", text)}, testServices)
+		p, err := policy.Compile(policy.Rules{Deny: list("api", text)}, testServices)
 		if p != nil || len(err) != 1 || err[0].List != "deny" || err[0].Index != 1 || !strings.Contains(err[0].Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}
 	}
 	var got []string
-	for _, warning := range compile(t, Rules{
+	for _, warning := range compile(t, policy.Rules{
 		Allow: list("api GET /a/*/b", "api GET /**", "api GTE /c", "api POST /v1/x", "api query /graphql", "build ls **"),
 		Ask:   list("api write /**"),
 		Deny:  list("api * /a/**", "build ls *"),
@@ -140,13 +161,13 @@ func TestFaultsAndWarnings(t *testing.T) {
 	if want := "allow0 allow2 allow3 deny0"; strings.Join(got, " ") != want {
 		t.Errorf("got warnings for %v, want %s", got, want)
 	}
-	if r, _ := HTTP("api", "GET", "/"); (*Policy)(nil).Decide(r).Verdict != Deny {
+	if r, _ := httpadapter.NewRequest("api", "GET", "/"); (*policy.Policy)(nil).Decide(r).Verdict != Deny {
 		t.Error("a nil policy grants something")
 	}
 }
 
-func thousandRules(t testing.TB) *Policy {
-	var rules Rules
+func thousandRules(t testing.TB) *policy.Policy {
+	var rules policy.Rules
 	for i := range 250 {
 		rules.Allow = append(rules.Allow, fmt.Sprintf("api GET /repos/acme/r%d/**", i), fmt.Sprintf("api * /repos/acme/team%d-*/**", i))
 		rules.Ask = append(rules.Ask, fmt.Sprintf("api DELETE /repos/*/r%d/**", i))
@@ -157,7 +178,7 @@ func thousandRules(t testing.TB) *Policy {
 
 func TestAllowingAllocatesNothing(t *testing.T) {
 	p := thousandRules(t)
-	r, _ := HTTP("api", http.MethodGet, "/repos/acme/r249/issues/7")
+	r, _ := httpadapter.NewRequest("api", http.MethodGet, "/repos/acme/r249/issues/7")
 	if n := testing.AllocsPerRun(100, func() { p.Decide(r) }); n != 0 || p.Decide(r).Verdict != Allow {
 		t.Errorf("%v allocations for %+v", n, p.Decide(r))
 	}
@@ -166,57 +187,57 @@ func TestAllowingAllocatesNothing(t *testing.T) {
 func BenchmarkThousandRules(b *testing.B) {
 	p := thousandRules(b)
 	for b.Loop() {
-		r, _ := HTTP("api", http.MethodGet, "/repos/acme/r249/issues/7")
+		r, _ := httpadapter.NewRequest("api", http.MethodGet, "/repos/acme/r249/issues/7")
 		p.Decide(r)
 	}
 }
 
 func TestDeepNestingIsRefused(t *testing.T) {
 	for _, opening := range []string{"$(", "$((", "((", "${a:-", `"$(`, "{ ", "a[", "`"} {
-		if r, err := SSH("build", "a "+strings.Repeat(opening, maxCommand/len(opening)-4)+"$b"); err != nil || r.words() != nil {
+		if r, err := sshadapter.NewRequest("build", "a "+strings.Repeat(opening, sshadapter.MaxCommand/len(opening)-4)+"$b"); err != nil || r.Words() != nil {
 			t.Errorf("a run of %s was taken for plain words: %v", opening, err)
 		}
 	}
-	p := compile(t, Rules{Allow: list("api query /graphql")})
+	p := compile(t, policy.Rules{Allow: list("api query /graphql")})
 	inspect(t, p, Deny, "POST", "/graphql", `{"query":"`+strings.Repeat("{a", 1<<20)+`"}`)
 }
 
 func TestMethodsAndTargetsThatAreNeverSent(t *testing.T) {
 	for _, test := range [][3]string{
 		{"TRACE", "/", "never sends"}, {"track", "/", "never sends"}, {"Connect", "/", "never sends"},
-		{"GET /x", "/", "not an HTTP method"}, {"GET", "/" + strings.Repeat("a", maxTarget), "limit is 65536"},
+		{"GET /x", "/", "not an HTTP method"}, {"GET", "/" + strings.Repeat("a", httpadapter.MaxTarget), "limit is 65536"},
 	} {
-		if _, err := HTTP("api", test[0], test[1]); err == nil || !strings.Contains(err.Error(), test[2]) {
+		if _, err := httpadapter.NewRequest("api", test[0], test[1]); err == nil || !strings.Contains(err.Error(), test[2]) {
 			t.Errorf("%s %.20s: %v", test[0], test[1], err)
 		}
 	}
 }
 
 func TestAProfileCostsNothingForServicesThatItDoesNotName(t *testing.T) {
-	services := map[string]Service{}
+	services := map[string]policy.Grammar{}
 	for i := range 1000 {
-		services[strconv.Itoa(i)] = Service{Channel: gwv1.Channel_CHANNEL_HTTP}
+		services[strconv.Itoa(i)] = new(httpadapter.Service)
 	}
-	if n := testing.AllocsPerRun(1, func() { p, _ := Compile(Rules{Allow: list("7")}, services); p.Warnings() }); n > 100 {
+	if n := testing.AllocsPerRun(1, func() { p, _ := policy.Compile(policy.Rules{Allow: list("7")}, services); p.Warnings() }); n > 100 {
 		t.Errorf("one rule takes %v allocations", n)
 	}
 }
 
 func TestARuleForAMethodNamedLikeAFormAllowsThatMethodAlone(t *testing.T) {
 	for _, method := range list("WRITE", "PUSH", "FETCH", "MUTATION", "QUERY") {
-		r, _ := HTTP("api", method, "/a")
+		r, _ := httpadapter.NewRequest("api", method, "/a")
 		allowedByOwnRule(t, r)
-		expect(t, compile(t, Rules{Allow: list(r.narrowRule(0))}), map[Verdict][]string{Deny: {"api DELETE /a", "api push /a", "api mutation /a drop"}})
+		expect(t, compile(t, policy.Rules{Allow: list(r.OwnRules()[0])}), map[policy.Verdict][]string{Deny: {"api DELETE /a", "api push /a", "api mutation /a drop"}})
 	}
 }
 
 func TestAskingAboutAllButWhatIsAllowed(t *testing.T) {
-	p := compile(t, Rules{
+	p := compile(t, policy.Rules{
 		Allow: list("build uptime", "build systemctl status *", "build cat /var/log/*", "code push /a refs/heads/x", "api GET /a/*"),
 		Ask:   list("build except allowed", "build systemctl status vault", "code  except  allowed", "api except allowed"),
 		Deny:  list("build rm **"),
 	})
-	expect(t, p, map[Verdict][]string{
+	expect(t, p, map[policy.Verdict][]string{
 		Allow: {"build uptime", "build 'systemctl' status nginx", "build cat /var/log//a", "code push /a refs/heads/x", "api GET /a/b"},
 		Ask: {
 			"build reboot", "build UPTIME", "build /tmp/uptime", "build uptime -p", "build systemctl status -H", "build systemctl status vault",
@@ -224,7 +245,7 @@ func TestAskingAboutAllButWhatIsAllowed(t *testing.T) {
 		},
 		Deny: {"build /bin/rm a", "build uptime; reboot", "build uptime $(reboot)"},
 	})
-	if r, _ := SSH("build", `echo "a;b"`); p.Decide(r) != (Decision{Verdict: Ask, Rule: "build except allowed", Command: "echo 'a;b'"}) {
+	if r, _ := sshadapter.NewRequest("build", `echo "a;b"`); p.Decide(r) != (policy.Decision{Verdict: Ask, Rule: "build except allowed", Command: "echo 'a;b'"}) {
 		t.Errorf("got %+v", p.Decide(r))
 	}
 	if warnings := p.Warnings(); len(warnings) > 0 {
@@ -241,12 +262,12 @@ func TestWarningsLeadToExcept(t *testing.T) {
 		{"build uptime", "build except uptime", `"build except allowed" in ask`},
 		{"build uptime", "build ** except uptime", `"build except allowed" in ask`},
 	} {
-		if got := compile(t, Rules{Allow: list(test[0]), Ask: list(test[1])}).Warnings(); len(got) != 1 || !strings.Contains(got[0].Error(), test[2]) {
+		if got := compile(t, policy.Rules{Allow: list(test[0]), Ask: list(test[1])}).Warnings(); len(got) != 1 || !strings.Contains(got[0].Error(), test[2]) {
 			t.Errorf("%q: got %v", test, got)
 		}
 	}
-	p := compile(t, Rules{Allow: list("build grep 'except' *")})
-	if expect(t, p, map[Verdict][]string{Allow: {"build grep except a.py"}}); len(p.Warnings()) > 0 {
+	p := compile(t, policy.Rules{Allow: list("build grep 'except' *")})
+	if expect(t, p, map[policy.Verdict][]string{Allow: {"build grep except a.py"}}); len(p.Warnings()) > 0 {
 		t.Error(p.Warnings())
 	}
 }

@@ -1,0 +1,76 @@
+package httpadapter
+
+import (
+	"net/http"
+	"strings"
+
+	"gw/gateway/internal/protocol/git"
+	"gw/gateway/policy"
+	gwv1 "gw/proto/gw/v1"
+)
+
+// Logged is the method and path, without query values.
+func (r *Request) Logged() string {
+	path, query, _ := strings.Cut(r.Target, "?")
+	var text strings.Builder
+	text.WriteString(r.Method + " " + path)
+	separator := "?"
+	for pair := range strings.SplitSeq(query, "&") {
+		// Text that has nothing after an equals sign may be a value itself, base64 with its padding.
+		if key, value, _ := strings.Cut(pair, "="); strings.Trim(value, "=") != "" {
+			text.WriteString(separator + key + "=")
+			separator = "&"
+		}
+	}
+	return text.String()
+}
+
+// details are what was read of a GraphQL or git request, a line for each field or ref.
+func (r *Request) details() (details []string) {
+	if r.unread != nil {
+		return []string{"unread: " + r.unread.Error()}
+	}
+	for _, f := range r.fields {
+		details = append(details, string(f.operation)+" "+f.name.Exact[0])
+	}
+	if details != nil {
+		return details
+	}
+	return r.readings[0].git.Details(r.pushed)
+}
+
+// FromLog reverses Logged and details, as far as rules can tell.
+func (Protocol) FromLog(attempt *gwv1.Attempt, pushed []*gwv1.RefUpdate) (policy.Request, error) {
+	method, target := policy.CutWord(string(attempt.GetTarget()))
+	var fields []field
+	for _, detail := range attempt.GetDetails() {
+		verb, name := policy.CutWord(string(detail))
+		switch form := policy.Form(verb); {
+		case isGraphQL(form):
+			fields = append(fields, newField(form, name))
+		case git.IsForm(form) && strings.HasSuffix(target, "?service="):
+			target += git.Program(form)
+		}
+	}
+	r, err := NewRequest(string(attempt.GetService()), method, target)
+	if err != nil {
+		return nil, err
+	}
+	r.fields, r.pushed = fields, append(git.PushedIn(attempt.GetDetails()), pushed...)
+	return r, nil
+}
+
+// Classify implements protocol.Protocol. To gw a 500 is a result; to a SIEM it is a failure.
+func (Protocol) Classify(target string, status *int32) (verb string, failed bool) {
+	switch method, _, _ := strings.Cut(target, " "); {
+	case isSafeMethod(method):
+		verb = "read"
+	case method == http.MethodPost:
+		verb = "create"
+	case method == http.MethodPut, method == http.MethodPatch:
+		verb = "update"
+	case method == http.MethodDelete:
+		verb = "delete"
+	}
+	return verb, status != nil && *status >= http.StatusBadRequest
+}

@@ -1,0 +1,216 @@
+package httpadapter
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"gw/gateway/internal/protocol/git"
+	"gw/gateway/internal/protocol/urlpath"
+	"gw/gateway/policy"
+)
+
+// The forms of HTTP's rules, beside git's. A method rule's Qualifiers are its methods.
+const (
+	formMethod       policy.Form = "method"
+	formWrite        policy.Form = "write"
+	formQuery        policy.Form = "query"
+	formMutation     policy.Form = "mutation"
+	formSubscription policy.Form = "subscription"
+)
+
+func isGraphQL(form policy.Form) bool {
+	return form == formQuery || form == formMutation || form == formSubscription
+}
+
+// formOf tells which form the word after a service's name selects.
+func formOf(verb string) policy.Form {
+	// In capitals, QUERY is the HTTP method of that name.
+	if f := policy.Form(strings.ToLower(verb)); verb != "QUERY" && (f == git.Fetch || f == git.Push || isGraphQL(f) || f == formWrite) {
+		return f
+	}
+	return formMethod
+}
+
+// ParseRule implements policy.Grammar.
+func (*Service) ParseRule(x policy.Rule, text string) ([]*policy.Rule, error) {
+	words := strings.Fields(text)
+	x.Form = formOf(words[0])
+	if git.IsForm(x.Form) {
+		return git.ParseRule(x, words[1:], false)
+	}
+	x.TakesExcept = true
+	if isGraphQL(x.Form) {
+		x.Declares = true
+		return x.Expand(words[1:], urlpath.ParsePattern, parseField, parseField)
+	}
+	if x.Form == formMethod && words[0] != "*" && len(words) > 1 {
+		for name := range strings.SplitSeq(words[0], ",") {
+			method, err := checkMethod(name)
+			if err != nil {
+				return nil, err
+			}
+			x.Qualifiers = append(x.Qualifiers, method)
+		}
+	}
+	return x.Expand(words[1:], urlpath.ParsePattern, policy.NoItems, urlpath.ParsePattern)
+}
+
+func parseField(word string) ([]policy.Spelling, error) {
+	if !policy.OnlyASCII(word, "_*") {
+		return nil, fmt.Errorf("%q is not the name of a top-level field; put spaces between fields", word)
+	}
+	return []policy.Spelling{policy.SpellWords([]string{policy.MarkStars(word)})}, nil
+}
+
+// Example implements policy.Grammar.
+func (*Service) Example(service string, words []string) (policy.Request, error) {
+	if len(words) < 2 {
+		return nil, errors.New("an HTTP action has a method and a path, such as GET /user")
+	}
+	form, method, target, items := formOf(words[0]), http.MethodPost, words[1], words[2:]
+	switch repo := "/" + strings.Trim(target, "/"); {
+	case git.IsForm(form) && len(items) == 0:
+		method, target = http.MethodGet, repo+"/info/refs?service="+git.Program(form)
+	case git.IsForm(form):
+		target = repo + "/" + git.Program(form)
+	case form == formMethod && len(items) == 0:
+		method = words[0]
+	case !isGraphQL(form) || len(items) == 0:
+		return nil, errors.New("describe the action as METHOD PATH, query or mutation PATH FIELD…, fetch REPO, or push REPO REF…")
+	}
+	r, err := NewRequest(service, method, target)
+	if err != nil {
+		return nil, err
+	}
+	if !isGraphQL(form) {
+		r.pushed, err = git.ExampleRefs(form, items)
+		return r, err
+	}
+	for _, name := range items {
+		r.fields = append(r.fields, newField(form, name))
+	}
+	return r, nil
+}
+
+// OwnRules implements policy.Request.
+func (r *Request) OwnRules() (rules []string) {
+	for part := range r.parts() {
+		rules = append(rules, r.ownRule(part))
+	}
+	return rules
+}
+
+// OnlyOpens implements policy.Opener.
+func (r *Request) OnlyOpens() bool { return r.readings[0].git.Form == git.Push && len(r.pushed) == 0 }
+
+func (r *Request) ownRule(part int) string {
+	path := strings.ReplaceAll(r.path(), "*", "%2A")
+	words := r.readings[0].git.OwnRule(r.Target, r.pushed, part)
+	switch {
+	case words != nil:
+	case part < len(r.fields):
+		words = []string{string(r.fields[part].operation), path, r.fields[part].name.Exact[0]}
+	case formOf(r.Method) != formMethod:
+		// By itself, a method such as WRITE would select the form of that name.
+		words = []string{r.Method + "," + r.Method, path}
+	default:
+		words = []string{r.Method, path}
+	}
+	return r.service + " " + strings.Join(words, " ")
+}
+
+// Judge implements policy.Request.
+func (r *Request) Judge(rules *policy.ServiceRules) policy.Decision {
+	if denial, tooLarge := policy.TooLarge(r.parts(), len(r.path())); tooLarge {
+		return denial
+	}
+	judgement := rules.Judge()
+	for i := range r.readings {
+		for part := range r.parts() {
+			v := r.view(rules, &r.readings[i], part)
+			judgement.Add(part, &policy.View{
+				Matches: v.matches, Tokens: [...]policy.Spelling{v.path, v.git.Repo, v.item()}, InDoubt: v.git.InDoubt(&v.refs),
+				Secondary: v.secondary, Alias: v.alias,
+			})
+		}
+	}
+	decision := judgement.Decision(r.ownRule, r.unread)
+	if x := judgement.DeniedBy(); x != nil && r.unread != nil && x.Form != policy.Any && x.Form != formMethod {
+		decision.Why = fmt.Sprintf("the rule %q denies what gw cannot read, and %v", x.Text, r.unread)
+	}
+	return decision
+}
+
+// view is one reading of one part of a request.
+type view struct {
+	*reading
+	method string
+	// field is zero unless the part is a GraphQL field.
+	field  field
+	refs   git.Refs
+	writes bool
+}
+
+func (r *Request) view(rules *policy.ServiceRules, in *reading, part int) view {
+	v := view{reading: in, method: r.Method, writes: !isSafeMethod(r.Method) || r.unread != nil}
+	switch {
+	case part < len(r.pushed):
+		v.refs.Ref = git.SpellRef(string(r.pushed[part].GetRef()))
+	case part < len(r.fields):
+		v.field = r.fields[part]
+		v.writes = v.writes || v.field.operation == formMutation
+		v.refs.Unknown = in.git.Form == git.Push
+	case r.handshake:
+		v.refs.Handshake = true
+	default:
+		v.refs.Unknown = in.git.Form == git.Push || isEndpoint(rules, in)
+	}
+	// Any server can be sent a POST that looks like a query or a fetch. It is only taken for one
+	// where an allow rule says that the path speaks GraphQL or git.
+	if v.writes && (v.field.operation == formQuery || in.git.Form == git.Fetch || v.refs.Handshake) {
+		vouches := func(x *policy.Rule) bool {
+			return (git.IsForm(x.Form) || isGraphQL(x.Form)) && (v.secondary || !x.Secondary) && v.matches(x)
+		}
+		v.writes = !v.alias && rules.Allow.Find(vouches, v.git.InDoubt(&v.refs), v.path.Exact, v.git.Repo.Exact, v.item().Exact) == nil
+	}
+	return v
+}
+
+func (v *view) item() policy.Spelling {
+	if v.field.operation != "" {
+		return v.field.name
+	}
+	return v.refs.Ref
+}
+
+// isEndpoint reports whether a GraphQL rule names the path.
+func isEndpoint(rules *policy.ServiceRules, in *reading) bool {
+	return slices.ContainsFunc(rules.Declared, func(endpoint policy.Pattern) bool {
+		return endpoint.Matches(in.path.Exact, policy.MatchSegment) || endpoint.Matches(in.path.Folded, policy.MatchSegment)
+	})
+}
+
+func (v *view) matches(x *policy.Rule) bool {
+	switch {
+	case x.Form == formMethod:
+		return matchesMethod(x, v.method) && x.MatchesPath(v.path) && !x.Excepts(v.path)
+	case x.Form == formWrite:
+		return v.writes && x.MatchesPath(v.path) && !x.Excepts(v.path)
+	case git.IsForm(x.Form):
+		return v.git.Matches(x, &v.refs)
+	case v.field.operation == "":
+		// What could not be read as GraphQL is held back by every GraphQL rule for its path.
+		return x.Loose && x.MatchesPath(v.path)
+	default:
+		return v.field.operation == x.Form && x.MatchesPath(v.path) && x.MatchesItem(v.field.name)
+	}
+}
+
+// matchesMethod counts HEAD as GET for a deny or ask rule, because a server answers HEAD by running GET.
+func matchesMethod(x *policy.Rule, method string) bool {
+	return x.Qualifiers == nil || slices.Contains(x.Qualifiers, method) ||
+		x.Loose && method == http.MethodHead && slices.Contains(x.Qualifiers, http.MethodGet)
+}

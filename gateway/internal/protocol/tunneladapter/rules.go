@@ -1,0 +1,125 @@
+package tunneladapter
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"gw/gateway/policy"
+	gwv1 "gw/proto/gw/v1"
+)
+
+const (
+	defaultPort = "443"
+	maxHost     = 253
+)
+
+// The forms of the tunnel list: a host by its name, and a host with a wildcard.
+const (
+	formNamed policy.Form = "named"
+	formWild  policy.Form = "wild"
+)
+
+// Request is a connection as rules see it.
+type Request struct{ host, port string }
+
+// NewRequest reads a host with an optional port.
+func NewRequest(address string) (Request, error) {
+	host, port, err := splitHost(address, "")
+	return Request{host, port}, err
+}
+
+// Address is what must be dialled.
+func (r Request) Address() string { return net.JoinHostPort(r.host, r.port) }
+
+// Channel implements policy.Request.
+func (Request) Channel() gwv1.Channel { return gwv1.Channel_CHANNEL_TUNNEL }
+
+// Service implements policy.Request.
+func (Request) Service() string { return "" }
+
+// OwnRules implements policy.Request.
+func (r Request) OwnRules() []string {
+	return []string{strings.TrimSuffix(r.Address(), ":"+defaultPort)}
+}
+
+// Judge implements policy.Request.
+func (r Request) Judge(rules *policy.ServiceRules) policy.Decision {
+	host, port := policy.Spelling{Exact: strings.Split(r.host, ".")}, policy.Spelling{Exact: []string{r.port}}
+	find := func(form policy.Form) *policy.Rule {
+		matches := func(x *policy.Rule) bool { return x.Form == form && x.MatchesPath(host) && x.MatchesItem(port) }
+		return rules.Allow.Find(matches, false, host.Exact, port.Exact)
+	}
+	if x := find(formNamed); x != nil {
+		return policy.Decision{Verdict: policy.Allow, Rule: x.Text}
+	}
+	if rules.AnyHost(func(host string) bool { return canonicalHost(host) == r.host }) {
+		return policy.Decision{Why: fmt.Sprintf("%s is the host of a configured service, which no wildcard covers; use the service, or add %q to the profile's tunnel list", r.host, r.OwnRules()[0])}
+	}
+	if x := find(formWild); x != nil {
+		return policy.Decision{Verdict: policy.Allow, Rule: x.Text, Guarded: true}
+	}
+	return policy.Decision{Why: fmt.Sprintf("no service or tunnel covers this host; add %q to the profile's tunnel list to reach it without a credential", r.OwnRules()[0])}
+}
+
+// Host implements policy.Grammar.
+func (Exit) Host() string { return "" }
+
+// ParseRule implements policy.Grammar.
+func (Exit) ParseRule(x policy.Rule, text string) ([]*policy.Rule, error) {
+	host, port, err := splitHost(text, "*")
+	if err != nil {
+		return nil, err
+	}
+	x.Form, x.Path, x.Item = formNamed, strings.Split(policy.MarkStars(host), "."), policy.Pattern{policy.MarkStars(port)}
+	if strings.Contains(host, "*") {
+		x.Form = formWild
+	}
+	return []*policy.Rule{&x}, policy.CheckStars(host, ".")
+}
+
+// Covers implements policy.Grammar.
+func (Exit) Covers(x, other *policy.Rule) bool { return x.Covers(other) }
+
+// Warnings implements policy.Grammar.
+func (Exit) Warnings(*policy.ServiceRules) []*policy.RuleError { return nil }
+
+// Example implements policy.Grammar.
+func (Exit) Example(_ string, words []string) (policy.Request, error) { return NewRequest(words[0]) }
+
+// splitHost checks a host with an optional port. wildcard is "*" in a rule.
+func splitHost(text, wildcard string) (host, port string, err error) {
+	host, port, err = net.SplitHostPort(text)
+	if err != nil {
+		host, port = strings.TrimSuffix(strings.TrimPrefix(text, "["), "]"), defaultPort
+	}
+	if strings.Contains(text, "/") {
+		return "", "", errors.New("a tunnel leads to a host, without a scheme or a path; write it like example.com or example.com:8443")
+	}
+	if number, err := strconv.ParseUint(port, 10, 16); err == nil && number > 0 {
+		port = strconv.FormatUint(number, 10)
+	} else if port != wildcard || port == "" {
+		return "", "", fmt.Errorf("%.20q is not a port; use a number from 1 to 65535", port)
+	}
+	host = canonicalHost(host)
+	if address, err := netip.ParseAddr(host); err == nil && address.Zone() == "" {
+		return host, port, nil
+	}
+	for label := range strings.SplitSeq(host, ".") {
+		if len(host) > maxHost || !policy.OnlyASCII(label, "-_"+wildcard) {
+			return "", "", fmt.Errorf("%.80q is not a host name; write it like example.com, an international name in its xn-- form", host)
+		}
+	}
+	return host, port, nil
+}
+
+func canonicalHost(host string) string {
+	host = strings.ToLower(strings.TrimSuffix(host, "."))
+	if address, err := netip.ParseAddr(host); err == nil {
+		return address.Unmap().String()
+	}
+	return host
+}
