@@ -5,13 +5,14 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/pelletier/go-toml/v2"
 	"golang.org/x/crypto/ssh"
 
+	"gw/channels/sshchannel"
 	"gw/cmd/gw/internal/presets"
 	"gw/gateway/config"
 	"gw/gateway/policy"
@@ -38,6 +39,23 @@ func merge(t *testing.T, chosen ...presets.Preset) *config.Merged {
 		t.Errorf("warnings: %q", merged.Config.Warnings)
 	}
 	return merged
+}
+
+// tables is the part of gw.toml that these tests look into.
+type tables struct {
+	HTTP map[string]struct{ Auth, Username string }
+	SSH  map[string]struct {
+		HostKey sshchannel.KeyList `toml:"host_key"`
+	}
+	Profile map[string]any
+}
+
+func written(t *testing.T, merged *config.Merged) (got tables) {
+	t.Helper()
+	if err := toml.Unmarshal(merged.Config.Text, &got); err != nil {
+		t.Fatal(err)
+	}
+	return got
 }
 
 func named(t *testing.T, names string) (chosen []presets.Preset) {
@@ -70,12 +88,12 @@ func TestEachPresetStandsAloneAndIsDocumented(t *testing.T) {
 }
 
 func TestHostKeysHaveThePublishedFingerprints(t *testing.T) {
-	services := merge(t, named(t, "github gitlab")...).Config.Tables
+	services := written(t, merge(t, named(t, "github gitlab")...)).SSH
 	for name, want := range map[string]string{
 		"github-ssh": "SHA256:+DiY3wvvV6TuJJhbpZisF/zLDA0zPMSvHdkr4UvCOqU",
 		"gitlab-ssh": "SHA256:eUXGGm1YGsMAS7vkcx6JOJdOGHPem5gQp4taiCfCLB8",
 	} {
-		if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(reflect.ValueOf(services[name]).Elem().FieldByName("HostKey").Index(0).String())); err != nil || ssh.FingerprintSHA256(key) != want {
+		if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(services[name].HostKey[0])); err != nil || ssh.FingerprintSHA256(key) != want {
 			t.Errorf("%s: another key (%v)", name, err)
 		}
 	}
@@ -181,8 +199,9 @@ func TestOptionsStayText(t *testing.T) {
 	if err := c.SetAddress("https://a.example"); err != nil {
 		t.Fatal(err)
 	}
-	got := merge(t, c.Preset()).Config
-	if http := got.HTTP["a.b"]; http.Username != c.Username || http.Auth != "basic" || !slices.Equal(http.Env, c.Env) || len(got.Profiles) != 1 {
+	merged := merge(t, c.Preset())
+	got := written(t, merged)
+	if http := got.HTTP["a.b"]; http.Username != c.Username || http.Auth != "basic" || !slices.Equal(merged.Services[0].Env, c.Env) || len(got.Profile) != 1 {
 		t.Errorf("got %+v", http)
 	}
 }
