@@ -90,9 +90,7 @@ func (e *events) checkpoint(since uint64) uint64 {
 	default:
 	}
 	e.checkpoints <- event{Event: "checkpoint", Time: time.Unix(0, e.g.now()).UTC(), Checkpoint: text, Records: records}
-	if out := e.g.options.Checkpoints; out != nil {
-		fmt.Fprint(out, text)
-	}
+	fmt.Fprint(e.g.stdout, text)
 	return records
 }
 

@@ -3,7 +3,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +20,7 @@ import (
 	"gw/gateway/internal/action"
 	"gw/gateway/internal/door/proxy"
 	"gw/gateway/internal/fleet"
+	"gw/gateway/internal/output"
 	"gw/gateway/internal/published"
 	"gw/gateway/internal/secrets"
 	"gw/runstate"
@@ -32,6 +32,9 @@ type Options struct {
 	Version string
 	// Log receives the structured log, and Checkpoints the signed heads. Nil discards.
 	Log, Checkpoints io.Writer
+	// OnlyEndRuns opens a home that could not be served, since its mode, gw.toml or secret store has a fault.
+	// The gateway must then be used for nothing but ending runs.
+	OnlyEndRuns bool
 	// Clock replaces the machine's.
 	Clock *runstate.Clock
 }
@@ -40,15 +43,16 @@ type Options struct {
 type Gateway struct {
 	options Options
 	// homeInfo tells the home that was opened from another folder at its path.
-	homeInfo os.FileInfo
-	clock    runstate.Clock
-	logger   *slog.Logger
-	redactor *redact.Redactor
-	log      *audit.Log
-	secrets  *secrets.Store
-	runs     *runstate.Registry
-	path     *action.Path
-	events   *events
+	homeInfo       os.FileInfo
+	clock          runstate.Clock
+	stdout, stderr *output.Writer
+	logger         *slog.Logger
+	redactor       *redact.Redactor
+	log            *audit.Log
+	secrets        *secrets.Store
+	runs           *runstate.Registry
+	path           *action.Path
+	events         *events
 	// metrics is nil unless gw.toml asks for them.
 	metrics *metrics
 
@@ -76,27 +80,23 @@ var ErrHomeInUse = errors.New("another gw is already running")
 // Open opens a home, creating whatever is missing. It listens on nothing.
 func Open(options Options) (g *Gateway, err error) {
 	g = &Gateway{options: options, redactor: redact.New(), stopping: context.Background()}
-	g.logger = slog.New(slog.NewTextHandler(redactedLines{cmp.Or(options.Log, io.Discard), g.redactor}, nil))
+	g.openOutput()
 	if options.Clock != nil {
 		g.clock = *options.Clock
-	} else if g.clock, err = runstate.SystemClock(); err != nil {
+	} else {
+		g.clock, err = runstate.SystemClock()
+	}
+	if err != nil {
 		return nil, fmt.Errorf("gw needs /proc: %w", err)
 	}
-	if err := options.Home.Prepare(); err != nil {
+	settings, err := g.prepareHome()
+	if err != nil {
 		return nil, err
 	}
 	g.homeInfo, err = os.Stat(string(options.Home))
 	if err != nil {
 		return nil, err
 	}
-	if err := config.WriteDefault(options.Home.Config()); err != nil {
-		return nil, err
-	}
-	settings, err := config.Load(options.Home.Config())
-	if err != nil {
-		return nil, err
-	}
-
 	if settings.Metrics != "" {
 		g.metrics = newMetrics()
 	}
@@ -125,8 +125,34 @@ func Open(options Options) (g *Gateway, err error) {
 	return g, nil
 }
 
+// prepareHome checks the home, and reads its configuration.
+func (g *Gateway) prepareHome() (*config.Config, error) {
+	dir := g.options.Home
+	err := dir.Prepare()
+	if errors.Is(err, home.ErrExposed) && g.options.OnlyEndRuns {
+		err = nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if g.options.OnlyEndRuns {
+		if settings, err := config.Load(dir.Config()); err == nil {
+			return settings, nil
+		}
+		return config.Parse(dir.Config(), nil)
+	}
+	if err := config.WriteDefault(dir.Config()); err != nil {
+		return nil, err
+	}
+	return config.Load(dir.Config())
+}
+
 func (g *Gateway) openState(settings *config.Config) (err error) {
-	if g.secrets, err = secrets.Open(string(g.options.Home), g.redactor); err != nil {
+	g.secrets, err = secrets.Open(string(g.options.Home), g.redactor)
+	if err != nil && g.options.OnlyEndRuns {
+		g.secrets, err = secrets.Empty(g.redactor), nil
+	}
+	if err != nil {
 		return err
 	}
 	g.secrets.SetSources(settings.Secrets)
@@ -147,7 +173,9 @@ func (g *Gateway) openState(settings *config.Config) (err error) {
 func (g *Gateway) Close() error {
 	g.runs.Close()
 	g.path.Close()
-	return errors.Join(g.secrets.Close(), g.log.Close())
+	err := errors.Join(g.secrets.Close(), g.log.Close())
+	_ = g.stderr.Flush(flushTime) // There is nowhere left to report this.
+	return err
 }
 
 // Path is the path of an action, as a door sees it.
@@ -162,15 +190,4 @@ func (g *Gateway) now() int64 {
 		return g.clock.Now().Wall
 	}
 	return time.Now().UnixNano()
-}
-
-// redactedLines relies on slog writing each entry whole.
-type redactedLines struct {
-	out      io.Writer
-	redactor *redact.Redactor
-}
-
-func (r redactedLines) Write(line []byte) (int, error) {
-	_, err := r.out.Write(r.redactor.Bytes(line))
-	return len(line), err
 }

@@ -30,6 +30,8 @@ func (g *Gateway) Serve(ctx context.Context, ready func()) error {
 
 	g.learnSecrets(ctx, settings)
 	g.recordStart()
+	g.printUnprintedCheckpoint()
+	defer g.flushCheckpoints()
 	defer g.events.start()()
 	if settings.Fleet != nil {
 		if err := g.joinFleet(settings.Fleet); err != nil {

@@ -42,6 +42,7 @@ func (g *Gateway) problems() (problems []string) {
 	if err := g.log.Err(); err != nil {
 		problems = append(problems, fmt.Sprintf("the log cannot be written (%v), so every action is refused; free some space beside %s", err, g.options.Home))
 	}
+	problems = append(problems, g.outputProblems()...)
 	problems = append(problems, g.secrets.Problems()...)
 	if g.fleet != nil {
 		if err := g.fleet.Err(); err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gw/cmd/gw/internal/launch"
 	"gw/gateway/client"
 	"gw/gateway/home"
 	gwv1 "gw/proto/gw/v1"
@@ -45,11 +46,14 @@ func (a *app) dialAdmin() (*client.Client, error) {
 		return nil, gwv1.Errorf(gwv1.Reason_REASON_UNAUTHENTICATED,
 			"this command is for admins, and GW_RUN_TOKEN makes gw act as a run; use a shell without it")
 	}
-	socket, err := a.adminSocket()
+	if a.outsideHome() {
+		return client.Dial(os.Getenv("GW_ADMIN_SOCKET"), "")
+	}
+	dir, err := a.home()
 	if err != nil {
 		return nil, err
 	}
-	return client.Dial(socket, "")
+	return launch.Connect(context.Background(), dir)
 }
 
 func (a *app) adminSocket() (string, error) {

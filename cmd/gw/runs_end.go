@@ -9,7 +9,10 @@ import (
 
 	"gw/audit"
 	"gw/channels/printable"
+	"gw/cmd/gw/internal/launch"
+	"gw/gateway"
 	"gw/gateway/client"
+	"gw/gateway/config"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -99,17 +102,31 @@ func (a *app) ending(headline string, order func(context.Context, *client.Client
 		if err == nil {
 			return a.printEnding(headline, ending)
 		}
+		// A lockdown must take hold now, and can go into the log once the daemon is out of the way.
+		if errors.Is(err, launch.ErrNoAnswer) && command.Name() == "lockdown" {
+			if stopErr := a.stopHomesDaemon(command.Context()); stopErr != nil {
+				return errors.Join(err, stopErr)
+			}
+			tell("the gateway did not answer, so it was stopped")
+			err = fmt.Errorf("%w, and its log is no longer in its home, so the lockdown is not recorded; repeat it with --home where the log is now", client.ErrNotRunning)
+		}
 		// A home without a log is the wrong home, and success there would hide that the runs go on.
 		dir, noLog := a.homeLog().HomeWithLog()
-		if !notRunning(err) || noLog != nil {
+		if !notRunning(err) || noLog != nil || a.outsideHome() {
 			return err
 		}
 		// Closing the home fails if an ending could not be recorded.
-		if err := a.adminOrOffline(give)(command, args); err != nil {
+		served, err := a.offline(gateway.Options{OnlyEndRuns: true}, give, command, args)
+		if err != nil {
 			return err
 		}
+		if served {
+			return a.printEnding(headline, ending)
+		}
 		tell("the gateway is not running, so this went into %s; processes under `gw run` end when it starts, or at their deadline", dir.Path(audit.CurrentFile))
-		if a.readableConfig().Fleet != nil {
+		if settings, err := config.Load(dir.Config()); err != nil {
+			tell("gw.toml cannot be read; if this gateway is in a fleet, repeat this on another node")
+		} else if settings.Fleet != nil {
 			ending.NotShared = "the gateway is not running, so repeat this on another node"
 		}
 		return a.printEnding(headline, ending)

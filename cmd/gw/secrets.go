@@ -17,7 +17,6 @@ import (
 	"golang.org/x/term"
 
 	"gw/channels/textfile"
-	"gw/gateway"
 	"gw/gateway/client"
 	"gw/gateway/config"
 	gwv1 "gw/proto/gw/v1"
@@ -157,30 +156,4 @@ func readSecret(name string) ([]byte, error) {
 		value = append(append(value, '\n'), line...)
 	}
 	return value, err
-}
-
-// adminOrOffline is admin for commands that also work on the home of a daemon that is not running.
-func (a *app) adminOrOffline(body func(context.Context, *client.Client, []string) error) func(*cobra.Command, []string) error {
-	return func(command *cobra.Command, args []string) (err error) {
-		if err := a.admin(body)(command, args); !notRunning(err) || a.outsideHome() {
-			return err
-		}
-		g, err := a.openGateway(gateway.Options{})
-		if errors.Is(err, gateway.ErrHomeInUse) {
-			// A daemon may have come up meanwhile.
-			if err := a.admin(body)(command, args); !notRunning(err) {
-				return err
-			}
-		}
-		if err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, g.Close()) }()
-		conn, stop, err := g.ServeOffline()
-		if err != nil {
-			return err
-		}
-		defer stop()
-		return connected(func() (*client.Client, error) { return client.Over(conn) }, body)(command, args)
-	}
 }

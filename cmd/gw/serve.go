@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"os"
 	"os/signal"
 	"syscall"
@@ -13,15 +12,14 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/grpclog"
 
-	"gw/cmd/gw/internal/launch"
 	"gw/gateway"
 	"gw/gateway/client"
 	gwv1 "gw/proto/gw/v1"
 )
 
-func init() { register(newServeCommand, newStopCommand, newReloadCommand) }
+func init() { register(newServeCommand, newReloadCommand) }
 
 func newServeCommand(a *app) *cobra.Command {
 	return &cobra.Command{
@@ -31,7 +29,14 @@ func newServeCommand(a *app) *cobra.Command {
 			"The log goes to stderr and checkpoints to stdout. HUP reloads gw.toml; TERM and INT stop it in good order.",
 		Example: "  gw serve\n  gw serve --home /var/lib/gw >>checkpoints.txt",
 		Args:    cobra.NoArgs,
-		RunE:    func(command *cobra.Command, _ []string) error { return a.serve(command.Context()) },
+		RunE: func(command *cobra.Command, _ []string) error {
+			err := a.serve(command.Context())
+			if err != nil {
+				// Printing the error would wait for ever on a full pipe.
+				time.AfterFunc(2*time.Second, func() { os.Exit(exitFailed) })
+			}
+			return err
+		},
 	}
 }
 
@@ -42,8 +47,10 @@ func (a *app) serve(ctx context.Context) (err error) {
 	signal.Notify(hangups, syscall.SIGHUP)
 	// A reader of the log that goes away must not take the daemon with it.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	// gRPC would write to stderr itself, unredacted, and wait for its reader.
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 
-	g, err := a.openGateway(gateway.Options{Log: os.Stderr, Checkpoints: os.Stdout})
+	g, err := a.openGateway(ctx, gateway.Options{Log: os.Stderr, Checkpoints: os.Stdout})
 	if err != nil {
 		return err
 	}
@@ -57,32 +64,6 @@ func (a *app) serve(ctx context.Context) (err error) {
 	})
 }
 
-// openGateway readies this process to hold secrets, and opens the home.
-func (a *app) openGateway(options gateway.Options) (g *gateway.Gateway, err error) {
-	// No core file, and no reading of this process's memory by its own user.
-	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-		return nil, err
-	}
-	// net/http logs an upstream's stray bytes there, cut short, where no redactor could know them.
-	log.SetOutput(io.Discard)
-	if options.Home, err = a.home(); err != nil {
-		return nil, err
-	}
-	options.Version = version()
-	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
-		if g, err = gateway.Open(options); !errors.Is(err, gateway.ErrHomeInUse) || time.Since(start) > homePatience {
-			return g, err
-		}
-		if served, dialErr := client.Dial(options.Home.AdminSocket(), ""); dialErr == nil {
-			return nil, errors.Join(err, served.Close())
-		}
-	}
-}
-
-// homePatience is how long to wait for a home that is open but not served: by another command, or by a
-// daemon that is starting or stopping.
-const homePatience = 20 * time.Second
-
 func reloadOn(ctx context.Context, hangups <-chan os.Signal, g *gateway.Gateway) {
 	for {
 		select {
@@ -95,29 +76,6 @@ func reloadOn(ctx context.Context, hangups <-chan os.Signal, g *gateway.Gateway)
 		} else {
 			g.Logger().Info("reloaded gw.toml", "cut_off", reloaded.GetCutOff(), "warnings", reloaded.GetWarnings())
 		}
-	}
-}
-
-func newStopCommand(a *app) *cobra.Command {
-	return &cobra.Command{
-		Use:     "stop",
-		Short:   "Stop the daemon in good order; its runs go on when it is started again",
-		Example: "  gw stop && gw init",
-		Args:    cobra.NoArgs,
-		RunE: a.admin(func(ctx context.Context, gw *client.Client, _ []string) error {
-			// The daemon says who is an admin.
-			if _, err := gw.Admin.GetStatus(ctx, &gwv1.GetStatusRequest{}); err != nil {
-				return err
-			}
-			socket, err := a.adminSocket()
-			if err == nil {
-				err = launch.Stop(ctx, socket)
-			}
-			if err == nil {
-				fmt.Println("Stopped the gateway.")
-			}
-			return err
-		}),
 	}
 }
 

@@ -167,27 +167,35 @@ func (add *addition) storeSecrets(command *cobra.Command) error {
 	if len(needs) == 0 {
 		return nil
 	}
-	return add.adminOrOffline(func(ctx context.Context, gw *client.Client, _ []string) error {
-		have, err := secretsAtHand(ctx, gw, add.merged.Config)
-		if err != nil {
-			return err
-		}
-		for _, need := range needs {
-			if have[need.Secret] {
-				fmt.Printf("%s is already set; `gw secrets set %[1]s` replaces it.\n", need.Secret)
-			} else if err := add.storeSecret(ctx, gw, need); err != nil {
-				return err
-			}
-		}
-		return nil
+	var have map[string]bool
+	err := add.adminOrOffline(func(ctx context.Context, gw *client.Client, _ []string) (err error) {
+		have, err = secretsAtHand(ctx, gw, add.merged.Config)
+		return err
 	})(command, nil)
-}
-
-func (add *addition) storeSecret(ctx context.Context, gw *client.Client, need presets.Need) error {
-	value, err := add.secretValue(need)
 	if err != nil {
 		return err
 	}
+	for _, need := range needs {
+		if have[need.Secret] {
+			fmt.Printf("%s is already set; `gw secrets set %[1]s` replaces it.\n", need.Secret)
+			continue
+		}
+		// A stopped gateway's home is not held while a person types, or a lockdown would have to wait.
+		value, err := add.secretValue(need)
+		if err != nil {
+			return err
+		}
+		err = add.adminOrOffline(func(ctx context.Context, gw *client.Client, _ []string) error {
+			return add.storeSecret(ctx, gw, need, value)
+		})(command, nil)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (add *addition) storeSecret(ctx context.Context, gw *client.Client, need presets.Need, value []byte) error {
 	switch {
 	case len(bytes.TrimSpace(value)) > 0:
 		if _, err := gw.Admin.SetSecret(ctx, &gwv1.SetSecretRequest{Name: need.Secret, Value: value}); err != nil {

@@ -16,7 +16,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
@@ -141,19 +140,6 @@ func Each[M any](stream grpc.ServerStreamingClient[M], visit func(*M) error) err
 			return err
 		}
 	}
-}
-
-// DialUnix connects to a socket, even one whose path is too long for an address.
-func DialUnix(ctx context.Context, path string) (net.Conn, error) {
-	if len(path) > wire.MaxSocketPath {
-		fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return nil, &os.PathError{Op: "open", Path: path, Err: err}
-		}
-		defer unix.Close(fd)
-		path = fmt.Sprintf("/proc/self/fd/%d", fd)
-	}
-	return new(net.Dialer).DialContext(ctx, "unix", path)
 }
 
 type bearer map[string]string

@@ -4,6 +4,7 @@ package home
 import (
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -59,11 +60,24 @@ const ActionSocketName = "gw.sock"
 // no gateway answered. The next gateway ends the run before it serves.
 const FinishedPrefix = "finished-"
 
+// defaultSocketDir takes the gateway's user, and a digest of its home's path.
+const defaultSocketDir = "/tmp/gw-%d-%x"
+
 // DefaultSocketDir is the same for a home in every environment, and short enough for a socket's path.
 func (d Dir) DefaultSocketDir() string {
 	sum := sha256.Sum256([]byte(d))
-	return fmt.Sprintf("/tmp/gw-%d-%x", os.Geteuid(), sum[:6])
+	return fmt.Sprintf(defaultSocketDir, os.Geteuid(), sum[:6])
 }
+
+// DefaultSocketDirOwner reads the gateway's user from the name of a default socket_dir.
+func DefaultSocketDirOwner(folder string) (uid uint32, isDefault bool) {
+	var sum []byte
+	_, err := fmt.Sscanf(folder, defaultSocketDir+"\n", &uid, &sum)
+	return uid, err == nil && len(sum) == 6
+}
+
+// ErrExposed means that a home's mode lets other users in.
+var ErrExposed = errors.New("open to other users")
 
 // Prepare creates the home if it is missing, and refuses one that another user can reach.
 func (d Dir) Prepare() error {
@@ -85,7 +99,7 @@ func (d Dir) Prepare() error {
 	if entries, err := os.ReadDir(path); err == nil && len(entries) == 0 {
 		return os.Chmod(path, 0o700)
 	}
-	return fmt.Errorf("the home %s is open to other users (mode %04o), and it holds keys; run: chmod 700 %[1]s", path, info.Mode().Perm())
+	return fmt.Errorf("the home %s is %w (mode %04o), and it holds keys; run: chmod 700 %[1]s", path, ErrExposed, info.Mode().Perm())
 }
 
 // Owned reports whether the file belongs to this process's user.

@@ -42,6 +42,8 @@ type Daemon interface {
 	// RunEnv is every variable that a process of the run needs.
 	RunEnv(run *runstate.Run, token string) map[string]string
 	ActionSocket() string
+	// CheckSocketDir repairs socket_dir. After an error, its paths must not be handed to a run.
+	CheckSocketDir() error
 	// OwnPaths are the gateway's files, which no sealed run may see.
 	OwnPaths() []string
 }

@@ -27,6 +27,9 @@ const (
 )
 
 func (o *operations) CreateRun(_ context.Context, request *gwv1.CreateRunRequest) (*gwv1.CreateRunResponse, error) {
+	if err := o.daemon.CheckSocketDir(); err != nil {
+		return nil, status.Errorf(codes.FailedPrecondition, "no run was created: %v", err)
+	}
 	settings, token := o.daemon.Config(), runstate.NewToken()
 	created, err := o.newRun(settings, request)
 	if err != nil {
