@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
-
 	"gw/gateway/home"
 	"gw/gateway/internal/admin"
 	"gw/gateway/internal/door/rpc"
@@ -39,7 +37,7 @@ func (g *Gateway) openDoors(doors *doors) error {
 	return nil
 }
 
-func (g *Gateway) newServer(kind gwv1.Door) *grpc.Server {
+func (g *Gateway) newServer(kind gwv1.Door) *rpc.Server {
 	operations := admin.New(admin.Options{
 		Daemon: g, Path: g.path, Log: g.log, Runs: g.runs, Secrets: g.secrets, Clock: g.clock, Fleet: g.fleet, Stopping: g.stopping.Done(),
 	})
@@ -66,7 +64,7 @@ func (d *doors) serve(run func() error, shut func()) {
 	})
 }
 
-func (d *doors) serveGRPC(server *grpc.Server, listener net.Listener) {
+func (d *doors) serveGRPC(server *rpc.Server, listener net.Listener) {
 	d.serve(func() error { return server.Serve(listener) }, func() {
 		// GracefulStop alone would wait for ever on an open stream.
 		defer time.AfterFunc(closeTime, server.Stop).Stop()

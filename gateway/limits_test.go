@@ -6,10 +6,8 @@ import (
 	"crypto/sha256"
 	"io"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"strconv"
 	"strings"
 	"sync"
@@ -23,7 +21,6 @@ import (
 	"gw/gateway/client"
 	"gw/gateway/gwtest"
 	"gw/gateway/internal/action"
-	"gw/gateway/internal/door/connections"
 	"gw/gateway/internal/protocol/httpadapter"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -114,53 +111,6 @@ func TestAHeaderThatIsNotUTF8ArrivesAsLatin1(t *testing.T) {
 			t.Errorf("%s: %v, %v", name, reply, err)
 		}
 	}
-}
-
-func TestConnectionsPastTheLimitAreToldSo(t *testing.T) {
-	if os.Getenv("GW_TEST_NEIGHBOUR") != "" {
-		caller, err := client.FromEnv()
-		if err == nil {
-			defer caller.Close()
-			_, err = caller.Execute(t.Context(), execute(get("/")))
-		}
-		(&fixture{T: t}).must(err)
-		return
-	}
-	f := newFixture(t, nil)
-	socket := f.run.Env["GW_SOCKET"]
-	var held []net.Conn
-	release := sync.OnceFunc(func() {
-		for _, conn := range held {
-			conn.Close()
-		}
-	})
-	defer release()
-	for range connections.Max {
-		conn, err := net.Dial("unix", socket)
-		f.must(err)
-		held = append(held, conn)
-		// The server's first frame shows that it has counted the connection.
-		_, err = conn.Read(make([]byte, 1))
-		f.must(err)
-	}
-	tryOnce := func() error {
-		caller, err := client.Dial(socket, f.run.Token)
-		f.must(err)
-		defer caller.Close()
-		_, err = caller.Execute(t.Context(), execute(get("/")))
-		return err
-	}
-	if refusal := f.wantReason(tryOnce(), gwv1.Reason_REASON_OVERLOADED); !strings.Contains(refusal.Message, "4096 connections") {
-		t.Error(refusal)
-	}
-	f.status()
-	neighbour := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
-	neighbour.Env = append(os.Environ(), "GW_TEST_NEIGHBOUR=1", "GW_SOCKET="+socket, "GW_RUN_TOKEN="+f.run.Token)
-	if output, err := neighbour.CombinedOutput(); err != nil {
-		t.Errorf("another process was locked out: %s", output)
-	}
-	release()
-	f.eventually("there is room again", func() bool { return tryOnce() == nil })
 }
 
 func TestAPanicEndsOneActionAndIsRecorded(t *testing.T) {

@@ -10,13 +10,11 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/netutil"
-
+	"gw/gateway/internal/quota"
 	gwv1 "gw/proto/gw/v1"
 )
 
 const (
-	maxScrapers   = 16
 	maxScrapeHead = 64 << 10
 	scrapeTimeout = 10 * time.Second
 )
@@ -93,7 +91,8 @@ func (g *Gateway) openMetrics(doors *doors) error {
 		_, _ = w.Write(g.metricsPage())
 	})
 	server := &http.Server{Handler: mux, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout, MaxHeaderBytes: maxScrapeHead}
-	doors.serve(func() error { return server.Serve(netutil.LimitListener(listener, maxScrapers)) }, func() { _ = server.Close() })
+	admit := func(socket net.Conn) net.Conn { return g.path.Ledger().Admit(socket, nil, false) }
+	doors.serve(func() error { return server.Serve(quota.Listener{Listener: listener, Admit: admit}) }, func() { _ = server.Close() })
 	return nil
 }
 

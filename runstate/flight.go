@@ -2,7 +2,6 @@ package runstate
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -16,8 +15,6 @@ import (
 const (
 	MaxFlightsPerRun = 4096
 	MaxFlights       = 16384
-	// MaxHeldPerRun bounds the bytes of input and results that are whole in memory.
-	MaxHeldPerRun = 512 << 20
 )
 
 // Action is what a Flight needs to know of its action.
@@ -37,7 +34,6 @@ type Flight struct {
 	done   chan struct{}
 	// admitted is guarded by registry.mu.
 	admitted bool
-	held     atomic.Int64
 }
 
 // Budget is how much a run may do. A zero field sets no limit.
@@ -177,15 +173,6 @@ func (f *Flight) MayAsk(maxActions uint64) *gwv1.Error {
 	return run.exhausted(maxActions)
 }
 
-// Hold counts bytes that the action keeps in memory until it leaves, and reports whether its run may.
-func (f *Flight) Hold(size int) bool {
-	if size == 0 {
-		return true
-	}
-	f.held.Add(int64(size))
-	return f.run.held.Add(int64(size)) <= MaxHeldPerRun
-}
-
 // mayAct says why the run may begin nothing now. It checks for an ended run first, so that the caller
 // gets that reason.
 func (r *Registry) mayAct(run *Run, now Instant) *gwv1.Error {
@@ -237,7 +224,6 @@ func (f *Flight) Leave() {
 	delete(run.flights, f)
 	delete(run.requests, f.action.RequestID)
 	r.inFlight--
-	run.held.Add(-f.held.Load())
 	close(f.done)
 }
 

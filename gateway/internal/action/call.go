@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"gw/channels"
+	"gw/gateway/internal/quota"
 	"gw/gateway/policy"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
@@ -24,6 +25,8 @@ type Front interface {
 	Look(Identity) View
 	RefuseCall(caller *gwv1.Caller, what string, cause *gwv1.Error) *gwv1.Error
 	Clean(text string) string
+	Ledger() *quota.Ledger
+	Payer(Identity) quota.Run
 }
 
 // Identity is who a door says is calling. The first of Run, Token and Admin that is set counts.
@@ -57,8 +60,8 @@ type Call struct {
 	Open func(ctx context.Context) channels.Streams
 	// Interrupt, if set, is called when the action is cut off, to release such a Read or Write.
 	Interrupt func()
-	// Collects says that the door keeps the whole output in memory.
-	Collects bool
+	// Claim, if set, pays for the call's memory in the door, Input included. The action's buffers are added to it.
+	Claim *quota.Claim
 }
 
 // Outcome is the end of an action that succeeded. The door has been given its head and output.
@@ -89,4 +92,15 @@ func (p *Path) Look(who Identity) View {
 		return View{}
 	}
 	return View{RunID: run.ID(), Ended: run.Ended(), Rules: p.settings.Load().Profiles[run.Profile()].Policy}
+}
+
+// Ledger is where a door charges its connections and calls.
+func (p *Path) Ledger() *quota.Ledger { return p.ledger }
+
+// Payer is the run of a token or a listener, or nil. It grants nothing.
+func (p *Path) Payer(who Identity) quota.Run {
+	if run, _ := p.Authenticate(who, ""); run != nil {
+		return run
+	}
+	return nil
 }

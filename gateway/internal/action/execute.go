@@ -10,6 +10,7 @@ import (
 
 	"gw/audit"
 	"gw/channels"
+	"gw/gateway/internal/quota"
 	"gw/gateway/internal/secrets"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
@@ -27,6 +28,7 @@ type action struct {
 
 	run       *runstate.Run
 	flight    *runstate.Flight
+	claim     *quota.Claim
 	streams   channels.Streams
 	meters    meters
 	startedAt int64
@@ -167,9 +169,6 @@ func (a *action) perform(plan *plan) (channels.Result, error) {
 			return channels.Result{}, err
 		}
 	}
-	if a.call.Collects {
-		a.meters.output.holder, a.meters.stderr.holder = a.flight, a.flight
-	}
 	return plan.planned.Do(a.ctx, Grant{Decision: plan.decision, Link: plan.link, Streams: a.meters.watch(a.streams), Control: a})
 }
 
@@ -222,6 +221,7 @@ func (a *action) refuse(err error) *gwv1.Error {
 
 func (a *action) leave() {
 	a.cut(nil)
+	a.claim.Release()
 	if a.flight != nil {
 		a.flight.Leave()
 	}

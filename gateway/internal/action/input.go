@@ -2,13 +2,14 @@ package action
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"time"
 
 	"gw/gateway/internal/chunks"
+	"gw/gateway/internal/quota"
 	gwv1 "gw/proto/gw/v1"
-	"gw/runstate"
 )
 
 const (
@@ -18,14 +19,35 @@ const (
 	dialoguePause = 500 * time.Millisecond
 )
 
-// openStreams joins the input that came with the call to any that follows it.
+// An action pays for its goroutines, its upstream connection and narrow buffers. Wide ones, with an
+// HTTP/2 window to match, are faster for a download, and it gets them while its run has memory to spare.
+const (
+	narrowMemory = 192 << 10
+	wideMemory   = 3 << 20
+	// heldCopies is how many times over the rules and a question keep the input that they read.
+	heldCopies = 3
+)
+
+// Windowed is an Operation whose upstream may send so many bytes ahead of the caller, even if its streams are narrow.
+type Windowed interface{ Window() int64 }
+
+// openStreams charges the action to its run, and joins the input that came with the call to any that follows it.
 func (a *action) openStreams() error {
-	inline := a.call.Input
-	if !a.flight.Hold(len(inline)) {
-		return gwv1.Errorf(gwv1.Reason_REASON_OVERLOADED,
-			"the limit is %d MiB in memory for a run's actions; stream the input, or retry when some have ended", runstate.MaxHeldPerRun>>20)
+	cost := quota.Cost{Descriptors: 1, Memory: narrowMemory}
+	if operation, ok := a.call.Operation.(Windowed); ok {
+		cost.Memory += operation.Window()
 	}
+	var refusal *gwv1.Error
+	a.claim, refusal = a.path.ledger.Take(a.run, cost)
+	if refusal != nil {
+		return refusal
+	}
+	inline := a.call.Input
 	a.streams = a.call.Open(a.ctx)
+	a.streams.Narrow, a.streams.Reserve = !a.claim.Spare(wideMemory), a.reserve
+	if a.streams.Input != nil {
+		a.streams.Input = heldInput{a.streams.Input, a}
+	}
 	switch {
 	case a.streams.Input == nil:
 		a.holdInput(inline)
@@ -33,6 +55,25 @@ func (a *action) openStreams() error {
 		a.streams.Input = io.MultiReader(bytes.NewReader(inline), a.streams.Input)
 	}
 	return nil
+}
+
+// reserve waits until the run may keep so many more bytes in memory.
+func (a *action) reserve(bytes int) error {
+	return cmp.Or(a.call.Claim, a.claim).Reserve(a.ctx, int64(bytes))
+}
+
+// heldInput pays for the input that is read before the channel has it, since that stays in memory.
+type heldInput struct {
+	source io.Reader
+	action *action
+}
+
+func (h heldInput) Read(p []byte) (int, error) {
+	n, err := h.source.Read(p)
+	if !h.action.meters.watching.Load() {
+		err = cmp.Or(h.action.reserve(heldCopies*n), err)
+	}
+	return n, err
 }
 
 // holdInput makes input that is wholly in memory the action's, so that it has a size and can be sent again.

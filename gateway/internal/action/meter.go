@@ -3,20 +3,23 @@ package action
 import (
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"gw/channels"
 	gwv1 "gw/proto/gw/v1"
-	"gw/runstate"
 )
 
 // meters take the sizes and digests of what an action sends and what its caller gets.
 type meters struct {
 	input          inputMeter
 	output, stderr outputMeter
+	// watching is set once the channel has the streams.
+	watching atomic.Bool
 }
 
 // watch returns streams that pass through the meters.
 func (m *meters) watch(streams channels.Streams) channels.Streams {
+	m.watching.Store(true)
 	if streams.Input != nil && streams.Rewind == nil {
 		m.input.source, m.input.held = streams.Input, nil
 		streams.Input = &m.input
@@ -37,8 +40,6 @@ func (m *meters) finish(ended *gwv1.ActionEnded, cut func()) {
 type outputMeter struct {
 	sink io.Writer
 	head func(*gwv1.HttpResponse) error
-	// holder is set if the sink keeps what it is given.
-	holder *runstate.Flight
 
 	mu     sync.Mutex
 	digest digest
@@ -59,10 +60,6 @@ func (m *outputMeter) Write(p []byte) (int, error) {
 	defer m.mu.Unlock()
 	if m.closed {
 		return 0, io.ErrClosedPipe
-	}
-	if m.holder != nil && !m.holder.Hold(len(p)) {
-		return 0, gwv1.Errorf(gwv1.Reason_REASON_RESPONSE_TOO_LARGE,
-			"the result does not fit the %d MiB that a run's actions may hold in memory together; use ExecuteStream", runstate.MaxHeldPerRun>>20)
 	}
 	n, err := m.sink.Write(p)
 	m.digest.add(p[:n])

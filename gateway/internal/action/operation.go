@@ -109,6 +109,8 @@ type Credentials struct {
 	Redactor *redact.Redactor
 	// Renew calls exchange with a secret's latest value, and stores what that returns.
 	Renew func(ctx context.Context, name string, exchange func([]byte) ([]byte, error)) error
+	// MaxIdle is how many idle connections the link may keep.
+	MaxIdle int
 }
 
 // Link holds the connections and tokens that were made from one version of a service's secrets.

@@ -16,6 +16,7 @@ import (
 	"gw/audit"
 	"gw/channels/printable"
 	"gw/channels/redact"
+	"gw/gateway/internal/quota"
 	"gw/gateway/internal/secrets"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
@@ -63,6 +64,7 @@ type Path struct {
 	now      func() int64
 	refresh  func() error
 	observer Observer
+	ledger   *quota.Ledger
 
 	approvals approvals
 
@@ -77,13 +79,17 @@ func New(options Options, first Settings) *Path {
 	p := &Path{
 		log: options.Log, runs: options.Runs, secrets: options.Secrets, redactor: options.Redactor,
 		logger: options.Logger, now: options.Now, refresh: options.Refresh, observer: options.Observer,
+		ledger: quota.New(quota.ProcessLimits()),
 	}
 	p.settings.Store(newSettings(first, &settings{}))
 	return p
 }
 
 // Close closes the connections to every service.
-func (p *Path) Close() { p.settings.Load().retire(&settings{}) }
+func (p *Path) Close() {
+	p.settings.Load().retire(&settings{})
+	p.ledger.Close()
+}
 
 // Authenticate finds the run that a caller may act for. runID is the run that it named, if any.
 // If the caller has a run but named another, both results are set.

@@ -143,7 +143,7 @@ func (p *Path) credentials(current []secrets.Secret) Credentials {
 	renew := func(ctx context.Context, name string, exchange func([]byte) ([]byte, error)) error {
 		return p.secrets.Renew(ctx, name, versions[name], exchange, p.SecretRecorder(name, gwv1.SecretChange_SECRET_CHANGE_RENEWED, nil))
 	}
-	return Credentials{Secrets: values, Redactor: p.redactor, Renew: renew}
+	return Credentials{Secrets: values, Redactor: p.redactor, Renew: renew, MaxIdle: p.ledger.MaxIdle(len(p.settings.Load().services) - 1)}
 }
 
 // SecretRecorder returns the function that records a change of a secret.

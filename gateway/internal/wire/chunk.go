@@ -23,14 +23,14 @@ type Chunk struct {
 
 // NewChunk copies data, since a message waits in gRPC after it has been sent.
 func NewChunk(field protowire.Number, data []byte) Chunk {
-	chunk := Chunk{field, outgoing.Get(len(data))}
+	chunk := Chunk{field, outgoingBuffer(len(data))}
 	copy(*chunk.data, data)
 	return chunk
 }
 
-func (c Chunk) encoded() mem.BufferSlice {
+func (c Chunk) encoded(pool mem.BufferPool) mem.BufferSlice {
 	head := protowire.AppendVarint(protowire.AppendTag(nil, c.field, protowire.BytesType), uint64(len(*c.data)))
-	return mem.BufferSlice{mem.SliceBuffer(head), mem.NewBuffer(c.data, &outgoing)}
+	return mem.BufferSlice{mem.SliceBuffer(head), mem.NewBuffer(c.data, pool)}
 }
 
 // Part receives the messages of a stream. What it holds lasts until it receives the next.

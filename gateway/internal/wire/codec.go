@@ -21,22 +21,49 @@ type Codec struct{}
 // Name is the content subtype.
 func (Codec) Name() string { return grpcproto.Name }
 
-// Marshal encodes a protobuf message or a Chunk.
+// Watched is a message to send. Done is called when gRPC has written it or dropped it, but not if the
+// connection closes first, or if the stream is reset while SendMsg runs.
+type Watched struct {
+	Message any
+	Done    func()
+}
+
+// Get implements mem.BufferPool.
+func (*Watched) Get(size int) *[]byte { return outgoing.Get(size) }
+
+// Put implements mem.BufferPool.
+func (w *Watched) Put(buffer *[]byte) {
+	outgoing.Put(buffer)
+	w.Done()
+}
+
+// outgoingBuffer is large enough to be given back: gRPC leaves one of 1 KiB or less to the collector.
+func outgoingBuffer(size int) *[]byte {
+	buffer := outgoing.Get(max(size, 2<<10))
+	*buffer = (*buffer)[:size]
+	return buffer
+}
+
+// Marshal encodes a protobuf message or a Chunk, which may be in a *Watched.
 func (Codec) Marshal(value any) (mem.BufferSlice, error) {
+	var pool mem.BufferPool = &outgoing
+	if watched, ok := value.(*Watched); ok {
+		value, pool = watched.Message, watched
+	}
 	if chunk, ok := value.(Chunk); ok {
-		return chunk.encoded(), nil
+		return chunk.encoded(pool), nil
 	}
 	message, ok := value.(proto.Message)
 	if !ok {
 		return nil, fmt.Errorf("%T is not a protobuf message", value)
 	}
-	buffer := outgoing.Get(proto.Size(message))
+	buffer := outgoingBuffer(proto.Size(message))
 	_, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buffer)[:0], message)
 	if err != nil && isAction(message) {
 		data, err := marshalOddText(message.ProtoReflect())
 		return mem.BufferSlice{mem.SliceBuffer(data)}, err
 	}
-	return mem.BufferSlice{mem.NewBuffer(buffer, &outgoing)}, err
+	return mem.BufferSlice{mem.NewBuffer(buffer, pool)}, err
 }
 
 // Unmarshal decodes into a protobuf message or a *Part.

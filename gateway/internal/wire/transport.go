@@ -10,6 +10,9 @@ const (
 	// StreamWindow and ConnWindow are fixed, because a local socket has no bandwidth to estimate.
 	StreamWindow = 1 << 20
 	ConnWindow   = 16 << 20
+	// RequestWindow is what a caller may send on a stream ahead of the gateway. gRPC widens it for a
+	// message that is being read, so it limits memory and not a message's size.
+	RequestWindow = 64 << 10
 	// SocketBuffer is how much goes to the socket in one system call.
 	SocketBuffer = 256 << 10
 	// MaxSocketPath is the longest path that a sockaddr_un holds.

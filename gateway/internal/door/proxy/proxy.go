@@ -15,9 +15,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"gw/gateway/internal/action"
-	"gw/gateway/internal/door/connections"
 	"gw/gateway/internal/door/peer"
 	"gw/gateway/internal/protocol/httpadapter"
+	"gw/gateway/internal/quota"
 	"gw/gateway/localca"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -26,6 +26,8 @@ const (
 	headTimeout = 30 * time.Second
 	idleTimeout = 5 * time.Minute
 	maxHead     = 256 << 10
+	// uploadWindow is how much of a body an HTTP/2 client may send ahead of its upstream.
+	uploadWindow = 256 << 10
 )
 
 // Options are what the door works with.
@@ -42,10 +44,9 @@ type Options struct {
 // the CONNECTs that it has accepted.
 type Door struct {
 	Options
-	server      *http.Server
-	tls         *tls.Config
-	opened      *handover
-	connections connections.Counts
+	server *http.Server
+	tls    *tls.Config
+	opened *handover
 	// hijacked counts the goroutines that the server does not track.
 	hijacked sync.WaitGroup
 	// searches bounds how often /proc is searched for a caller.
@@ -59,8 +60,11 @@ func New(options Options) *Door {
 	d.server = &http.Server{
 		Handler: http.HandlerFunc(d.handle), ErrorLog: log.New(io.Discard, "", 0), DisableGeneralOptionsHandler: true,
 		ReadHeaderTimeout: headTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHead,
-		// By default one upload that waits could take the whole connection's window.
-		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: action.MaxInFlightPerRun, MaxReceiveBufferPerStream: 512 << 10, MaxReceiveBufferPerConnection: 4<<20 - 1},
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: action.MaxInFlightPerRun, MaxReadFrameSize: 64 << 10, MaxReceiveBufferPerStream: uploadWindow,
+			// Room for every stream, so that uploads which wait hold up no other. net/http takes any size below 2 GiB.
+			MaxReceiveBufferPerConnection: action.MaxInFlightPerRun * uploadWindow,
+		},
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			if secured, ok := conn.(*tls.Conn); ok {
 				conn = secured.NetConn()
@@ -83,22 +87,18 @@ func (d *Door) Close(ctx context.Context) {
 	d.hijacked.Wait()
 }
 
-// accepting accepts connections as proxyConns. admit returns nil for one that it has closed.
+// accepting accepts connections as proxyConns.
 type accepting struct {
 	net.Listener
 	admit func(net.Conn) *proxyConn
 }
 
 func (l accepting) Accept() (net.Conn, error) {
-	for {
-		socket, err := l.Listener.Accept()
-		if err != nil {
-			return nil, err
-		}
-		if conn := l.admit(socket); conn != nil {
-			return conn, nil
-		}
+	socket, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
 	}
+	return l.admit(socket), nil
 }
 
 // admitStranger asks the kernel who is calling.
@@ -112,31 +112,27 @@ func (d *Door) admitStranger(socket net.Conn) *proxyConn {
 		owner, caller.Uid = found, &found.UID
 	}
 	conn := d.admit(socket, action.Identity{Caller: caller})
-	if conn != nil {
-		conn.peer = owner
-	}
+	conn.peer = owner
 	return conn
 }
 
 func (d *Door) admit(socket net.Conn, who action.Identity) *proxyConn {
-	counted, surplus := d.connections.Admit(socket, who.Caller)
-	if counted == nil {
-		return nil
+	conn := &proxyConn{Conn: d.Path.Ledger().Admit(socket, who.Caller, false), socket: socket, who: who}
+	if run := d.Path.Payer(who); run != nil {
+		conn.surplus = conn.Assign(run) != nil
 	}
-	if who.Run != "" {
-		surplus = surplus || !counted.MoveTo(who.Run)
-	}
-	return &proxyConn{Conn: counted, socket: socket, who: who, surplus: surplus}
+	return conn
 }
 
 // proxyConn is a client's connection, and what is known of it.
 type proxyConn struct {
-	*connections.Conn
+	*quota.Conn
 	// socket is the connection as it was accepted.
 	socket net.Conn
 	// who has a token once a CONNECT has given one.
-	who     action.Identity
-	peer    peer.Socket
+	who  action.Identity
+	peer peer.Socket
+	// surplus marks a connection to a run's own listener that the run has no room for.
 	surplus bool
 
 	// A CONNECT sets the rest. early holds what was read past it.

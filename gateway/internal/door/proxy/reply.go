@@ -26,7 +26,7 @@ const (
 )
 
 const (
-	// stalledAfter is how long a cut waits for an HTTP/2 client before it takes the whole connection.
+	// stalledAfter is how long a cut waits for a client before it takes the whole connection.
 	stalledAfter = 60 * time.Millisecond
 	// drainTime lets a client finish sending a refused body, or it would meet a reset before the refusal.
 	drainTime = 5 * time.Second
@@ -76,18 +76,17 @@ func (p *proxyReply) interrupt() {
 		return
 	}
 	_ = control.SetWriteDeadline(time.Now())
-	if p.r.ProtoMajor == 2 {
-		// That only queues a frame, which a client that does not read its socket never takes.
-		wait := stalledAfter
-		if gwv1.ReasonOf(context.Cause(p.ctx)) == 0 {
-			// The client cancelled one request, so it is there, and its others deserve time.
-			wait = time.Second
-		}
-		stalled := time.AfterFunc(wait, p.r.Context().Value(proxyConnKey{}).(*proxyConn).reset)
-		p.mu.Lock() // A blocked write holds it.
-		defer p.mu.Unlock()
-		stalled.Stop()
+	// A client that does not read can still block the write: over HTTP/2 the deadline only queues a frame,
+	// and over HTTP/1 the failure closes TLS, which tries for five seconds to say so.
+	wait := stalledAfter
+	if gwv1.ReasonOf(context.Cause(p.ctx)) == 0 {
+		// The client cancelled one request, so it is there, and its others deserve time.
+		wait = time.Second
 	}
+	stalled := time.AfterFunc(wait, p.r.Context().Value(proxyConnKey{}).(*proxyConn).reset)
+	p.mu.Lock() // A blocked write holds it.
+	defer p.mu.Unlock()
+	stalled.Stop()
 }
 
 // bodyless replies are complete with their head, which must therefore wait for the end.

@@ -11,14 +11,17 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"gw/gateway/internal/action"
-	"gw/gateway/internal/door/connections"
 	"gw/gateway/internal/door/peer"
 	"gw/gateway/internal/protocol/httpadapter"
+	"gw/gateway/internal/quota"
 	gwv1 "gw/proto/gw/v1"
 )
 
 // requestIDHeader carries a request_id through the proxy. It is not sent on.
 const requestIDHeader = "Gw-Request-Id"
+
+// fieldOverhead is the memory that a header field takes beside its text.
+const fieldOverhead = 64
 
 func (d *Door) handle(w http.ResponseWriter, r *http.Request) {
 	conn := r.Context().Value(proxyConnKey{}).(*proxyConn)
@@ -39,10 +42,14 @@ func (d *Door) dispatch(w http.ResponseWriter, r *http.Request, conn *proxyConn)
 	if needsToken {
 		who.Token = proxyToken(r)
 	}
+	claim, refusal := conn.Begin(d.Path.Payer(who), requestMemory(r))
+	defer releaseWhenSent(claim, w, r)
 	switch {
-	case conn.surplus, needsToken && !d.claim(conn, who):
+	case refusal != nil:
+		// The path records it, and gives an ended run its own reason instead.
+		_, refusal = d.Path.Execute(r.Context(), &action.Call{Identity: who, Objection: refusal})
 		w.Header().Set("Connection", "close")
-		writeFailure(w, connections.TooMany())
+		writeFailure(w, refusal)
 	case conn.refusal != nil:
 		w.Header().Set("Connection", "close")
 		writeFailure(w, conn.refusal)
@@ -65,10 +72,37 @@ func (d *Door) dispatch(w http.ResponseWriter, r *http.Request, conn *proxyConn)
 	}
 }
 
-// claim counts a connection against the caller's run, and reports whether that has room for it.
-func (d *Door) claim(conn *proxyConn, who action.Identity) bool {
-	view := d.Path.Look(who)
-	return view.RunID == "" || conn.MoveTo(view.RunID)
+// requestMemory is what a request may hold in the door: a held reply, its head as it is parsed and
+// as it is sent on, and over HTTP/2 the body that comes ahead of its upstream.
+func requestMemory(r *http.Request) int64 {
+	head := len(r.RequestURI)
+	for name, values := range r.Header {
+		for _, value := range values {
+			head += len(name) + len(value) + fieldOverhead
+		}
+	}
+	memory := int64(holdBytes + 3*head)
+	if r.ProtoMajor != 2 {
+		return memory
+	}
+	if r.ContentLength < 0 {
+		return memory + uploadWindow
+	}
+	return memory + min(r.ContentLength, uploadWindow)
+}
+
+// releaseWhenSent releases a request's claim. An HTTP/2 stream outlives its handler for as long as its
+// client does not read, and only CloseNotify tells when it is gone.
+func releaseWhenSent(claim *quota.Claim, w http.ResponseWriter, r *http.Request) {
+	if r.ProtoMajor != 2 {
+		claim.Release()
+		return
+	}
+	gone := w.(http.CloseNotifier).CloseNotify() //nolint:staticcheck // The request's context ends with the handler.
+	go func() {
+		<-gone
+		claim.Release()
+	}()
 }
 
 func proxyToken(r *http.Request) string {

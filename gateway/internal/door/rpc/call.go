@@ -10,9 +10,9 @@ import (
 
 // newCall translates a request. The operation is nil if no protocol knows the action; the call then has an objection.
 func (d *door) newCall(ctx context.Context, request *gwv1.ExecuteRequest) (*action.Call, protocol.Request) {
-	timeout := request.GetTimeout()
+	timeout, charged := request.GetTimeout(), chargedOf(ctx)
 	call := &action.Call{
-		Identity: d.identify(ctx), RunID: request.GetRunId(), RequestID: request.GetRequestId(),
+		Identity: charged.who, Claim: charged.claim, RunID: request.GetRunId(), RequestID: request.GetRequestId(),
 		Traceparent: firstMetadata(ctx, "traceparent"), Timeout: timeout.AsDuration(),
 	}
 	if timeout != nil && (!timeout.IsValid() || call.Timeout < 0) {
@@ -35,9 +35,9 @@ func respond(operation protocol.Request, outcome *action.Outcome, output protoco
 }
 
 func (d *door) GetAction(ctx context.Context, request *gwv1.GetActionRequest) (*gwv1.GetActionResponse, error) {
-	return d.Admin.GetAction(d.identify(ctx), request)
+	return d.Admin.GetAction(chargedOf(ctx).who, request)
 }
 
 func (d *door) DescribeRun(ctx context.Context, request *gwv1.DescribeRunRequest) (*gwv1.DescribeRunResponse, error) {
-	return d.Admin.DescribeRun(d.identify(ctx), request)
+	return d.Admin.DescribeRun(chargedOf(ctx).who, request)
 }

@@ -2,15 +2,16 @@
 package rpc
 
 import (
-	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"runtime/debug"
 	"strings"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
@@ -19,8 +20,8 @@ import (
 	"gw/channels/printable"
 	"gw/gateway/internal/action"
 	"gw/gateway/internal/admin"
-	"gw/gateway/internal/door/connections"
 	"gw/gateway/internal/protocol"
+	"gw/gateway/internal/quota"
 	"gw/gateway/internal/wire"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -49,16 +50,21 @@ type door struct {
 	Options
 }
 
-// NewServer makes the server for one socket.
-func NewServer(given Options) *grpc.Server {
+// Server is the server for one socket.
+type Server struct {
+	*grpc.Server
+	door *door
+}
+
+// NewServer makes a server that has no listener yet.
+func NewServer(given Options) *Server {
 	d := &door{Options: given}
-	options := []grpc.ServerOption{
-		grpc.Creds(newPeerCredentials(d.Kind)),
-		grpc.MaxRecvMsgSize(maxRequestMessage),
+	s := &Server{door: d, Server: grpc.NewServer(
+		grpc.Creds(peerCredentials{insecure.NewCredentials()}),
 		grpc.MaxHeaderListSize(maxMetadata),
 		// Above gw's own limit, which refuses by name where this one would only make callers wait.
-		grpc.MaxConcurrentStreams(2 * action.MaxInFlight),
-		grpc.StaticStreamWindowSize(wire.StreamWindow),
+		grpc.MaxConcurrentStreams(2*action.MaxInFlight),
+		grpc.StaticStreamWindowSize(wire.RequestWindow),
 		grpc.StaticConnWindowSize(wire.ConnWindow),
 		grpc.ForceServerCodecV2(wire.Codec{}),
 		grpc.WriteBufferSize(wire.SocketBuffer),
@@ -66,52 +72,82 @@ func NewServer(given Options) *grpc.Server {
 		grpc.WaitForHandlers(true),
 		// Stopping waits for handshakes, so by default one silent connection holds it up for two minutes.
 		grpc.ConnectionTimeout(handshakeTimeout),
-		grpc.UnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
-			err = d.guard(ctx, info.FullMethod, func() (err error) {
-				reply, err = handler(ctx, request)
-				return err
-			})
-			return reply, err
-		}),
-		grpc.StreamInterceptor(func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-			return d.guard(stream.Context(), info.FullMethod, func() error { return handler(server, stream) })
-		}),
-		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
-			// An admin call that comes to the action socket is refused and recorded, like any stranger's.
-			if method, _ := grpc.Method(stream.Context()); strings.HasPrefix(method, "/"+gwv1.AdminService_ServiceDesc.ServiceName+"/") {
-				if _, err := d.operations(stream.Context()); err != nil {
-					return err
-				}
-			}
-			return status.Error(codes.Unimplemented, "this gw has no such method; restart `gw serve` after an upgrade")
-		}),
-	}
-	server := grpc.NewServer(options...)
-	gwv1.RegisterGatewayServiceServer(server, d)
+		grpc.UnknownServiceHandler(d.guard(d.unknownMethod)),
+	)}
+	gwv1.RegisterGatewayServiceServer(s, d)
 	if d.Kind == gwv1.Door_DOOR_ADMIN {
-		server.RegisterService(d.adminService(), nil)
+		s.RegisterService(d.adminService(), nil)
 	}
 	checks := health.NewServer()
-	for name := range server.GetServiceInfo() {
+	for name := range s.GetServiceInfo() {
 		checks.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
 	}
-	grpc_health_v1.RegisterHealthServer(server, checks)
-	reflection.Register(server)
-	return server
+	grpc_health_v1.RegisterHealthServer(s, checks)
+	reflection.Register(s)
+	return s
 }
 
-// guard is around every call. It contains panics, and redacts errors.
-func (d *door) guard(ctx context.Context, method string, handle func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			d.Logger.Error("a call panicked", "method", method, "panic", value, "stack", string(debug.Stack()))
-			err = action.ErrPanicked
+// Serve serves a listener of *net.UnixConn, until it or the server is closed.
+func (s *Server) Serve(listener net.Listener) error {
+	return s.Server.Serve(quota.Listener{Listener: listener, Admit: s.door.admit})
+}
+
+// RegisterService puts guard around every method. A unary one becomes a stream of one message each way,
+// because gRPC reads a unary request before any interceptor runs, and sends the reply after the last.
+func (s *Server) RegisterService(service *grpc.ServiceDesc, implementation any) {
+	guarded := *service
+	guarded.Methods, guarded.Streams = nil, nil
+	for _, method := range service.Methods {
+		unary := func(server any, stream grpc.ServerStream) error {
+			reply, err := method.Handler(server, stream.Context(), stream.RecvMsg, nil)
+			if err != nil {
+				return err
+			}
+			return stream.SendMsg(reply)
 		}
-	}()
-	if peerOf(ctx).surplus {
-		return connections.TooMany()
+		guarded.Streams = append(guarded.Streams, grpc.StreamDesc{StreamName: method.MethodName, Handler: s.door.guard(unary)})
 	}
-	err = handle()
+	for _, stream := range service.Streams {
+		stream.Handler = s.door.guard(stream.Handler)
+		guarded.Streams = append(guarded.Streams, stream)
+	}
+	s.Server.RegisterService(&guarded, implementation)
+}
+
+func (d *door) unknownMethod(_ any, stream grpc.ServerStream) error {
+	// An admin call that comes to the action socket is refused and recorded, like any stranger's.
+	if method, _ := grpc.Method(stream.Context()); strings.HasPrefix(method, "/"+gwv1.AdminService_ServiceDesc.ServiceName+"/") {
+		if _, err := d.operations(stream.Context()); err != nil {
+			return err
+		}
+	}
+	return status.Error(codes.Unimplemented, "this gw has no such method; restart `gw serve` after an upgrade")
+}
+
+// guard is around every call. It charges the call, contains panics, and redacts errors.
+func (d *door) guard(handler grpc.StreamHandler) grpc.StreamHandler {
+	return func(server any, stream grpc.ServerStream) (err error) {
+		defer func() {
+			if value := recover(); value != nil {
+				method, _ := grpc.Method(stream.Context())
+				d.Logger.Error("a call panicked", "method", method, "panic", value, "stack", string(debug.Stack()))
+				err = action.ErrPanicked
+			}
+		}()
+		charged, err := d.charge(stream)
+		if err != nil {
+			return d.clean(err)
+		}
+		defer charged.leave()
+		err = handler(server, charged)
+		if charged.oversized.Load() {
+			return errOversized
+		}
+		return d.clean(err)
+	}
+}
+
+func (d *door) clean(err error) error {
 	if err == nil {
 		return nil
 	}

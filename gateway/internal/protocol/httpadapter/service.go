@@ -39,7 +39,7 @@ func (*Service) Channel() gwv1.Channel { return gwv1.Channel_CHANNEL_HTTP }
 
 // Connect implements action.Upstream.
 func (s *Service) Connect(given action.Credentials) (action.Link, error) {
-	return httpchannel.New(&s.Config, httpchannel.Options{Secrets: given.Secrets, Redactor: given.Redactor, Renew: given.Renew})
+	return httpchannel.New(&s.Config, httpchannel.Options{Secrets: given.Secrets, Redactor: given.Redactor, Renew: given.Renew, MaxIdle: given.MaxIdle})
 }
 
 // Check implements protocol.Service.

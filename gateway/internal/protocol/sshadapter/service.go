@@ -39,7 +39,12 @@ func (*Service) Channel() gwv1.Channel { return gwv1.Channel_CHANNEL_SSH }
 
 // Connect implements action.Upstream.
 func (s *Service) Connect(given action.Credentials) (action.Link, error) {
-	return sshchannel.New(&s.Config, given.Secrets, given.Redactor)
+	link, err := sshchannel.New(&s.Config, given.Secrets, given.Redactor)
+	if err != nil {
+		return nil, err
+	}
+	link.LimitIdle(given.MaxIdle)
+	return link, nil
 }
 
 // Check implements protocol.Service.
@@ -84,3 +89,6 @@ func (s *Service) Host() string {
 func (s *Service) Summary() protocol.Summary {
 	return protocol.Summary{Target: "ssh://" + s.User + "@" + s.Address, Address: s.Address, User: s.User, Credential: s.Secret, KeyPair: true}
 }
+
+// Window implements action.Windowed. x/crypto/ssh gives every session this window, and has no option for it.
+func (Operation) Window() int64 { return 2 << 20 }
