@@ -28,7 +28,7 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 func TestAPanicInTheBatchTimerFailsTheCopy(t *testing.T) {
 	panicked, given, written := make(chan error, 1), 0, 0
-	src := readerFunc(func(p []byte) (int, error) {
+	src := readerFunc(func([]byte) (int, error) {
 		if given <= ChunkSize {
 			given += bulkRead
 			return bulkRead, nil

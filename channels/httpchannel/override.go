@@ -63,12 +63,13 @@ type formScanner struct {
 
 func (s *formScanner) finds(piece []byte) bool {
 	seen := len(s.tail)
-	border := append(s.tail, piece[:min(lookBehind, len(piece))]...) //nolint:gocritic // tail is replaced below.
-	found := s.findsAfter(border, seen) || s.findsAfter(piece, lookBehind)
+	s.tail = append(s.tail, piece[:min(lookBehind, len(piece))]...)
+	found := s.findsAfter(s.tail, seen) || s.findsAfter(piece, lookBehind)
+	latest := s.tail
 	if len(piece) > lookBehind {
-		border = append(border[:0], piece[len(piece)-lookBehind:]...)
+		latest = piece
 	}
-	s.tail = append(border[:0], border[max(0, len(border)-lookBehind):]...)
+	s.tail = append(s.tail[:0], latest[max(0, len(latest)-lookBehind):]...)
 	return found
 }
 

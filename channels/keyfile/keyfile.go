@@ -64,6 +64,23 @@ func Parse(name string, value, passphrase []byte) (crypto.Signer, error) {
 	return nil, refuse(name, "a private key that is damaged, or is not Ed25519, RSA or ECDSA on a named NIST curve; store a whole key of such a type with `gw secrets set NAME < FILE`")
 }
 
+// Generate returns a new Ed25519 key in OpenSSH's form, and its line for authorized_keys.
+func Generate() (private []byte, authorizedKey string, err error) {
+	public, key, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, "", err
+	}
+	block, err := ssh.MarshalPrivateKey(key, "")
+	if err != nil {
+		return nil, "", err
+	}
+	authorized, err := ssh.NewPublicKey(public)
+	if err != nil {
+		return nil, "", err
+	}
+	return pem.EncodeToMemory(block), strings.TrimSpace(string(ssh.MarshalAuthorizedKey(authorized))), nil
+}
+
 func refuse(name, form string) error {
 	return fmt.Errorf("the secret %q holds %s", name, strings.ReplaceAll(form, "NAME", name))
 }

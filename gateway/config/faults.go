@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"gw/gateway/internal/secrets"
+	"gw/gateway/internal/naming"
 )
 
 const maxFaultsShown = 100
@@ -75,7 +75,7 @@ func lazyRegexp(pattern string) func() *regexp.Regexp {
 // conceal takes whatever looks like a credential out of a message.
 func conceal(message string) string {
 	return hideCredentials(wordPattern().ReplaceAllStringFunc(hideLogins(message), func(word string) string {
-		if secrets.LooksLikeValue(word) {
+		if naming.LooksLikeValue(word) {
 			return "[hidden]"
 		}
 		return word

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"gw/gateway/internal/secrets"
+	"gw/gateway/internal/naming"
 )
 
 const (
@@ -55,7 +55,7 @@ func credentialReplacer(rules ...string) *strings.Replacer {
 		// words may be identifiers too, so a digest lets someone who knows the word recognise it.
 		for _, word := range wordPattern().FindAllString(rule, -1) {
 			word = cmp.Or(strings.TrimLeft(word[strings.LastIndexByte(strings.TrimRight(word, "="), '=')+1:], "-"), word)
-			if secrets.LooksLikeValue(word) && !hexIdentifier().MatchString(word) {
+			if naming.LooksLikeValue(word) && !hexIdentifier().MatchString(word) {
 				replacements[word] = fmt.Sprintf("[hidden:%.4x]", sha256.Sum256([]byte(word)))
 			}
 		}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"gw/gateway/internal/secrets"
+	"gw/gateway/internal/naming"
 	"gw/gateway/policy"
 )
 
@@ -34,7 +34,7 @@ func (c *checker) profiles(config *Config, services map[string]policy.Grammar) {
 		c.userPaths(at.child("expose"), profile.Expose)
 		c.userPaths(at.child("write"), profile.Write)
 		for i, name := range profile.PassEnv {
-			if item := at.child("pass_env").item(i); !c.broken[item] && (!variablePattern().MatchString(name) || secrets.LooksLikeValue(name)) {
+			if item := at.child("pass_env").item(i); !c.broken[item] && (!variablePattern().MatchString(name) || naming.LooksLikeValue(name)) {
 				c.fault(item, `%s.pass_env: takes the names of variables, such as "SENTRY_KEY", with no $ and no value`, at)
 			}
 		}

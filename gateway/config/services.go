@@ -9,12 +9,12 @@ import (
 
 	"gw/channels"
 	"gw/gateway/internal/action"
+	"gw/gateway/internal/naming"
 	"gw/gateway/internal/protocol"
 	"gw/gateway/internal/protocol/all"
 	"gw/gateway/internal/protocol/httpadapter"
 	"gw/gateway/internal/protocol/sshadapter"
 	"gw/gateway/internal/protocol/tunneladapter"
-	"gw/gateway/internal/secrets"
 	"gw/gateway/policy"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -22,7 +22,7 @@ import (
 const nameRule = "a name is up to 64 letters, digits and ._- and begins with a letter or digit"
 
 // IsName reports whether a service, a profile or a secret can have this name.
-func IsName(name string) bool { return secrets.IsName(name) }
+func IsName(name string) bool { return naming.IsName(name) }
 
 var (
 	variablePattern = lazyRegexp(`^[A-Za-z_]\w*$`)
@@ -77,7 +77,7 @@ func (c *checker) service(table protocol.Service, around protocol.Surroundings) 
 	at := keyOf(gwv1.Word(table.Channel()), name)
 	// A pasted credential must be caught first: the channel's messages, the log and callers all show a secret's name.
 	for _, secret := range table.SecretNames() {
-		if !secrets.IsName(secret) || secrets.LooksLikeValue(secret) {
+		if !naming.IsName(secret) || naming.LooksLikeValue(secret) {
 			holder := c.keyHolding(at, name, secret)
 			c.fault(holder, "%s: this takes a secret's name, such as \"%s-token\", not its value; store the value with `gw secrets set %[2]s-token`", holder, name)
 		}
@@ -107,7 +107,7 @@ func (c *checker) keyHolding(at key, name, value string) key {
 }
 
 func (c *checker) checkName(at key, name string) {
-	if !secrets.IsName(name) {
+	if !naming.IsName(name) {
 		c.fault(at, "%s: %s", at, nameRule)
 	}
 }
@@ -116,7 +116,7 @@ func (c *checker) variables(at key, names []string) {
 	for i, name := range names {
 		switch item := at.item(i); {
 		case c.broken[item]:
-		case !variablePattern().MatchString(name) || secrets.LooksLikeValue(name):
+		case !variablePattern().MatchString(name) || naming.LooksLikeValue(name):
 			c.fault(item, `%s: takes the names of variables, such as "API_TOKEN", with no $ and no value`, at)
 		case reservedPattern().MatchString(name):
 			c.fault(item, "%s: runs need %s as it is; name the variable in which the service's clients look for a token", at, name)

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"gw/gateway/home"
-	"gw/gateway/internal/secrets"
+	"gw/gateway/internal/naming"
 )
 
 // settings checks the keys above the first table.
@@ -62,7 +62,7 @@ func (c *checker) fleet(fleet *Fleet) {
 	if fleet.Node == "" {
 		fleet.Node, _ = os.Hostname()
 	}
-	if !secrets.IsName(fleet.Node) {
+	if !naming.IsName(fleet.Node) {
 		c.fault(at.child("node"), "fleet.node: %s; the default is the host name", nameRule)
 	}
 	if (fleet.CertFile == "") != (fleet.KeyFile == "") {

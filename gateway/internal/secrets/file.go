@@ -12,6 +12,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"gw/channels/textfile"
+
 	"filippo.io/age"
 	"github.com/google/renameio/v2"
 )
@@ -48,10 +50,7 @@ func openFile(dir string) (*file, entries, error) {
 		os.Remove(filepath.Join(dir, name))
 	}
 	if fresh {
-		if err := f.replace(nil, nil, nil); err != nil {
-			return nil, nil, err
-		}
-		return f, nil, f.syncDir()
+		return f, nil, cmp.Or(f.replace(nil, nil, nil), f.syncDir())
 	}
 	plain, err := f.decrypt(sealed)
 	var doc document
@@ -75,15 +74,12 @@ func (f *file) loadKey(mayCreate bool) error {
 		if err != nil {
 			return err
 		}
-		if err := f.write(keyName, []byte(f.key.String()+"\n"), nil, nil); err != nil {
-			return err
-		}
-		return f.syncDir()
+		return cmp.Or(f.write(keyName, []byte(f.key.String()+"\n"), nil, nil), f.syncDir())
 	}
 	if err != nil {
 		return fmt.Errorf("cannot read the secret store's key: %w; restore it from a backup, or move %s away and set the secrets again", err, storeName)
 	}
-	text, err = clean(text)
+	text, err = textfile.CleanSecret(text)
 	if err == nil {
 		f.key, err = age.ParseHybridIdentity(string(text))
 	}
@@ -119,7 +115,7 @@ func (f *file) draft(name string) (*renameio.PendingFile, error) {
 
 // reserve returns a draft of the store that already occupies the disk space for one more value.
 func (f *file) reserve() (*renameio.PendingFile, error) {
-	size := int64(2 * maxSize) // JSON holds a value in base64.
+	size := int64(2 * textfile.MaxSecret) // JSON holds a value in base64.
 	if info, err := os.Stat(filepath.Join(f.dir, storeName)); err == nil {
 		size += info.Size()
 	}

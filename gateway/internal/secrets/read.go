@@ -10,6 +10,8 @@ import (
 	"os/exec"
 	"syscall"
 	"time"
+
+	"gw/channels/textfile"
 )
 
 // read returns the source's value. Its errors hold nothing that the source printed, nor a
@@ -20,11 +22,11 @@ func (s Source) read() ([]byte, error) {
 	if s.File != "" {
 		read = s.readFile
 	}
-	// What stops a source that gives too much is no cause to name; clean names the size.
-	if err := read(&out, cmp.Or(s.Timeout, defaultTimeout)); err != nil && len(out.data) <= maxSize {
+	// A source that gives too much fails with a broken pipe. CleanSecret names the real cause.
+	if err := read(&out, cmp.Or(s.Timeout, defaultTimeout)); err != nil && len(out.data) <= textfile.MaxSecret {
 		return nil, err
 	}
-	value, err := clean(out.data)
+	value, err := textfile.CleanSecret(out.data)
 	if err != nil {
 		return nil, fmt.Errorf("the value from its %s %w", s.kind(), err)
 	}
@@ -70,8 +72,8 @@ type boundedBuffer struct{ data []byte }
 
 func (b *boundedBuffer) Write(p []byte) (int, error) {
 	b.data = append(b.data, p...)
-	if len(b.data) > maxSize {
-		return len(p), errTooLarge
+	if len(b.data) > textfile.MaxSecret {
+		return len(p), io.ErrShortBuffer
 	}
 	return len(p), nil
 }

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"gw/channels/textfile"
 )
 
 func wantRedacted(t *testing.T, s *Store, want bool, values ...string) {
@@ -98,7 +100,7 @@ func TestTheFilesArePrivateAndHoldNoSourcesValue(t *testing.T) {
 func TestAnUnusableRenewalKeepsTheValue(t *testing.T) {
 	s := open(t, t.TempDir())
 	set(t, s, "first-value")
-	for _, value := range []string{"", strings.Repeat("x", maxSize+1)} {
+	for _, value := range []string{"", strings.Repeat("x", textfile.MaxSecret+1)} {
 		if renew(s, 1, value, recorded) == nil {
 			t.Errorf("a value of %d bytes was taken", len(value))
 		}

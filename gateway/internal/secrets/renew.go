@@ -12,6 +12,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"gw/channels"
+	"gw/channels/textfile"
 )
 
 const saveRetryInterval = time.Second
@@ -44,7 +45,7 @@ func (s *Store) Renew(ctx context.Context, name string, version uint64, exchange
 	if err != nil || bytes.Equal(value, old.Value) {
 		return err
 	}
-	if len(value) == 0 || len(value) > maxSize {
+	if len(value) == 0 || len(value) > textfile.MaxSecret {
 		return fmt.Errorf("the provider's new value for the secret %q is empty or over 64 KiB; check the service's token URL", name)
 	}
 	s.redactor.AddUntil(time.Now().Add(keepOldFor), value)

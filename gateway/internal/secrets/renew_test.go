@@ -12,6 +12,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"gw/channels/textfile"
 )
 
 func TestRenewalsTakeTurns(t *testing.T) {
@@ -75,7 +77,7 @@ func TestAFullDiskLosesNoGrant(t *testing.T) {
 	}
 
 	check(t, os.Remove(filler))
-	largest := strings.Repeat("0123456789abcdef", maxSize/16)
+	largest := strings.Repeat("0123456789abcdef", textfile.MaxSecret/16)
 	check(t, s.Renew(t.Context(), "a", 1, func([]byte) ([]byte, error) {
 		fill()
 		return []byte(largest), nil

@@ -4,8 +4,6 @@ package secrets
 
 import (
 	"context"
-	"crypto/ed25519"
-	"encoding/pem"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,10 +12,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/crypto/ssh"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"gw/channels/keyfile"
 	"gw/channels/redact"
+	"gw/channels/textfile"
+	"gw/gateway/internal/naming"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -76,7 +76,7 @@ func (s *Store) Get(ctx context.Context, name string) (Secret, error) {
 // Set stores a value as the name's next version, cleaned of what editors and shells add.
 // Each check gets the cleaned value first, and can refuse it.
 func (s *Store) Set(name string, value []byte, record Recorder, checks ...func(name string, value []byte) error) (*gwv1.SecretInfo, error) {
-	value, err := clean(value)
+	value, err := textfile.CleanSecret(value)
 	if err != nil {
 		return nil, fmt.Errorf("the value %w", err)
 	}
@@ -92,15 +92,7 @@ func (s *Store) Set(name string, value []byte, record Recorder, checks ...func(n
 
 // Generate stores a new Ed25519 SSH key, and returns its line for authorized_keys.
 func (s *Store) Generate(name string, record Recorder) (info *gwv1.SecretInfo, authorizedKey string, err error) {
-	public, private, err := ed25519.GenerateKey(nil)
-	if err != nil {
-		return nil, "", err
-	}
-	block, err := ssh.MarshalPrivateKey(private, "")
-	if err != nil {
-		return nil, "", err
-	}
-	key, err := ssh.NewPublicKey(public)
+	private, authorizedKey, err := keyfile.Generate()
 	if err != nil {
 		return nil, "", err
 	}
@@ -109,15 +101,12 @@ func (s *Store) Generate(name string, record Recorder) (info *gwv1.SecretInfo, a
 	if s.entry(name).Stored.Value != nil {
 		return nil, "", fmt.Errorf("the secret %q exists already; choose another name, or first run: gw secrets remove %[1]s", name)
 	}
-	info, err = s.set(name, pem.EncodeToMemory(block), record)
-	if err != nil {
-		return nil, "", err
-	}
-	return info, strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key))) + " gw:" + name, nil
+	info, err = s.set(name, private, record)
+	return info, authorizedKey + " gw:" + name, err
 }
 
 func (s *Store) set(name string, value []byte, record Recorder) (*gwv1.SecretInfo, error) {
-	if err := checkName(name); err != nil {
+	if err := naming.CheckSecretName(name); err != nil {
 		return nil, err
 	}
 	if src := s.source(name); src != nil {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"gw/channels/redact"
+	"gw/channels/textfile"
 )
 
 func recorded(uint64) error   { return nil }
@@ -85,7 +86,7 @@ func TestValuesAreCleanedOrRefused(t *testing.T) {
 		set(t, s, value)
 		expect(t, s, "secret", uint64(i+1))
 	}
-	for name, value := range map[string]string{"empty": "\n", "large": strings.Repeat("x", maxSize+1), "bad name": "value", "ghp_Zq8vT3mK1xWb7Rj4Ln0c": "value"} {
+	for name, value := range map[string]string{"empty": "\n", "large": strings.Repeat("x", textfile.MaxSecret+1), "bad name": "value", "ghp_Zq8vT3mK1xWb7Rj4Ln0c": "value"} {
 		if _, err := s.Set(name, []byte(value), recorded); err == nil || strings.Contains(err.Error(), "ghp_") {
 			t.Errorf("%s: %v", name, err)
 		}

@@ -1,4 +1,5 @@
-package secrets
+// Package naming says what can be a name in gw.toml, and notices a credential that was pasted in a name's place.
+package naming
 
 import (
 	"errors"
@@ -16,8 +17,8 @@ func IsName(text string) bool {
 	return text != "" && len(text) <= 64 && strings.Trim(text, alphanumeric+"._-") == "" && strings.Contains(alphanumeric, text[:1])
 }
 
-// checkName keeps a value that was given in the name's place out of the log, and out of its own error.
-func checkName(name string) error {
+// CheckSecretName refuses a bad name without quoting it, as it may be the secret's value.
+func CheckSecretName(name string) error {
 	if LooksLikeValue(name) {
 		return errors.New("that name looks like a credential; give a name such as github-token, and the value on stdin")
 	}
