@@ -98,7 +98,8 @@ func (add *addition) merge(ctx context.Context) (running bool, err error) {
 		return false, errors.New("this edits gw.toml, which GW_ADMIN_SOCKET gives no way to; run it as the gateway's user, with --home")
 	}
 	gw, err := add.dialAdmin()
-	if running = err == nil; running {
+	running = err == nil
+	if running {
 		defer gw.Close()
 	} else if !notRunning(err) {
 		return false, err
@@ -117,7 +118,8 @@ func (add *addition) merge(ctx context.Context) (running bool, err error) {
 	for _, preset := range add.chosen {
 		fragments = append(fragments, preset.Fragment)
 	}
-	if add.merged, err = config.Merge(dir.Config(), fragments...); err != nil {
+	add.merged, err = config.Merge(dir.Config(), fragments...)
+	if err != nil {
 		return false, err
 	}
 	add.printMerged(dir.Config())

@@ -56,7 +56,8 @@ func Start(dir string, members int, scheme string, flags ...string) (c *Cluster,
 		c.Members, err = append(c.Members, m), errors.Join(err, m.Start())
 	}
 	if err == nil && scheme == "http" {
-		if c.Client, err = etcd.New(etcd.Config{Endpoints: addresses[:members], Logger: zap.NewNop()}); err == nil {
+		c.Client, err = etcd.New(etcd.Config{Endpoints: addresses[:members], Logger: zap.NewNop()})
+		if err == nil {
 			_, err = c.Leader()
 		}
 	}

@@ -65,17 +65,17 @@ func (f *follower) apply(next position, lockdowns map[string]*gwv1.LockdownChang
 	f.applying.Store(true)
 	defer f.applying.Store(false)
 	f.locked(func() { f.lockdowns = lockdowns })
-	stuck := f.applyLockdowns(lockdowns)
+	unlockErr := f.applyLockdowns(lockdowns)
 	var grants errgroup.Group
 	grants.SetLimit(recordsAtOnce)
 	for id, shared := range f.backlog {
-		grants.Go(func() error { return f.applyRun(id, shared, stuck) })
+		grants.Go(func() error { return f.applyRun(id, shared, unlockErr) })
 	}
-	err := cmp.Or(grants.Wait(), stuck)
+	err := cmp.Or(grants.Wait(), unlockErr)
 	for id, shared := range f.backlog {
 		local, unread := f.Runs.Peek(id)
 		if shared.GetState().GetEnded() != nil {
-			// Only now can the mark go: on an active run, it may be for an ending that Spread is about to share.
+			// Unmark only runs that etcd shows as ended: an active run's mark may be for an ending that Spread is about to share.
 			f.locked(func() { delete(f.unshared, id) })
 		} else if unread != nil || knowsMore(local, shared.GetState()) {
 			f.markUnshared(id)
@@ -102,26 +102,26 @@ func (f *follower) applyLockdowns(shared map[string]*gwv1.LockdownChanged) error
 			continue
 		}
 		if !own.GetLocked() {
-			f.Runs.Impose(&gwv1.LockdownChanged{Locked: true, Id: id, Note: lockdown.GetNote(), By: f.arrived(lockdown.GetBy())})
+			f.Runs.Impose(&gwv1.LockdownChanged{Locked: true, Id: id, Note: lockdown.GetNote(), By: f.importCaller(lockdown.GetBy())})
 		}
 		return nil
 	}
 	if lifted := shared[own.GetId()]; lifted != nil && own.GetLocked() {
-		return logFault(f.Runs.Lift(own.GetId(), f.arrived(lifted.GetBy())))
+		return onlyLogError(f.Runs.Lift(own.GetId(), f.importCaller(lifted.GetBy())))
 	}
 	return nil
 }
 
-// applyRun takes what is new in a shared run. stuck is why the node could not lift a lockdown, which
+// applyRun takes what is new in a shared run. unlockErr is why the node could not lift a lockdown, which
 // would end any run that it took on.
-func (f *follower) applyRun(id string, shared *gwv1.SharedRun, stuck error) error {
+func (f *follower) applyRun(id string, shared *gwv1.SharedRun, unlockErr error) error {
 	theirs := shared.GetState()
 	local, err := f.Runs.Peek(id)
 	if err != nil {
 		return err
 	}
 	if local == nil {
-		if stuck == nil {
+		if unlockErr == nil {
 			_, err = f.Runs.Adopt(f.localize(shared))
 		}
 		return err
@@ -136,18 +136,18 @@ func (f *follower) applyRun(id string, shared *gwv1.SharedRun, stuck error) erro
 	case !sameRun(local, theirs):
 		f.Runs.End(clash, run)
 	case ended != nil:
-		f.Runs.End(runstate.Order{Cause: ended.GetCause(), Note: ended.GetNote(), By: f.arrived(ended.GetBy())}, run)
+		f.Runs.End(runstate.Order{Cause: ended.GetCause(), Note: ended.GetNote(), By: f.importCaller(ended.GetBy())}, run)
 	case knowsMore(theirs, local):
-		return logFault(f.Runs.Extend(run, f.deadline(shared), f.arrived(&gwv1.Caller{Node: shared.GetNode()})))
+		return onlyLogError(f.Runs.Extend(run, f.deadline(shared), f.importCaller(&gwv1.Caller{Node: shared.GetNode()})))
 	}
 	return nil
 }
 
 func (n *Node) localize(shared *gwv1.SharedRun) *gwv1.RunState {
 	state := proto.CloneOf(shared.GetState())
-	state.Created.Deadline, state.Created.By = n.deadline(shared), n.arrived(state.Created.By)
+	state.Created.Deadline, state.Created.By = n.deadline(shared), n.importCaller(state.Created.By)
 	if state.Ended != nil {
-		state.Ended.By = n.arrived(state.Ended.By)
+		state.Ended.By = n.importCaller(state.Ended.By)
 	}
 	return state
 }
@@ -160,8 +160,8 @@ func (n *Node) deadline(shared *gwv1.SharedRun) *gwv1.Deadline {
 	return deadline
 }
 
-// arrived is a caller from etcd as this node's log names it.
-func (n *Node) arrived(by *gwv1.Caller) *gwv1.Caller {
+// importCaller is a caller from etcd as this node's log names it.
+func (n *Node) importCaller(by *gwv1.Caller) *gwv1.Caller {
 	if by == nil || by.GetNode() == n.name {
 		return by
 	}
@@ -175,7 +175,7 @@ func (n *Node) sharedLockdowns() map[string]*gwv1.LockdownChanged {
 	return maps.Clone(n.lockdowns)
 }
 
-// knowsMore reports whether a has something to teach b. Nil is a run that is not known.
+// knowsMore reports whether a has an ending or a later deadline that b lacks. Nil is a run that is not known.
 func knowsMore(a, b *gwv1.RunState) bool {
 	if a == nil || b == nil {
 		return a != nil
@@ -187,8 +187,8 @@ func sameRun(a, b *gwv1.RunState) bool {
 	return bytes.Equal(a.GetCreated().GetTokenHash(), b.GetCreated().GetTokenHash())
 }
 
-// logFault drops the refusals which mean only that something newer came first.
-func logFault(err error) error {
+// onlyLogError drops the refusals which mean only that something newer came first.
+func onlyLogError(err error) error {
 	if gwv1.ReasonOf(err) == gwv1.Reason_REASON_AUDIT_UNAVAILABLE {
 		return err
 	}

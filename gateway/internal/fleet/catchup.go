@@ -84,8 +84,9 @@ func (n *Node) Refresh() error {
 	if r.served < ticket {
 		time.Sleep(refreshGap - time.Since(r.last))
 		r.served, r.last = r.asked.Load(), time.Now()
-		if r.err = n.sync(); gwv1.ReasonOf(r.err) == gwv1.Reason_REASON_FLEET_UNREACHABLE {
-			// The cause is for admins, and this may be anybody.
+		r.err = n.sync()
+		if gwv1.ReasonOf(r.err) == gwv1.Reason_REASON_FLEET_UNREACHABLE {
+			// Hide the cause: the caller may have no valid token.
 			r.err = runstate.ErrNoLease
 		}
 	}

@@ -39,7 +39,8 @@ func Checkpoints(ctx context.Context, settings *config.Fleet) ([]audit.Checkpoin
 	}
 	checkpoints := make([]audit.Checkpoint, len(published))
 	for i, kv := range published {
-		if checkpoints[i], err = audit.ParseCheckpoint(string(kv.Value)); err != nil {
+		checkpoints[i], err = audit.ParseCheckpoint(string(kv.Value))
+		if err != nil {
 			return nil, store.unreadable(kv.Key)
 		}
 	}

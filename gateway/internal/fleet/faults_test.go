@@ -58,7 +58,8 @@ func lateExtension(w *world) {
 	before := writes()
 	_ = b.extend(run, 5*time.Hour) // It is refused if b's lease has run out by now.
 	tap.stalled.Store(false)
-	if b.comesTo(run, expired, false); writes() != before {
+	b.comesTo(run, expired, false)
+	if writes() != before {
 		w.Error("the ended run was written over")
 	}
 }
@@ -157,12 +158,30 @@ func wiped(w *world) {
 	a, b := w.join("a"), w.join("b")
 	ended, alive, last := a.NewRun(nil), a.NewRun(nil), a.NewRun(nil)
 	a.expireEverywhere(ended)
+	release := a.holdClock()
+	a.awaitLease()
+	b.awaitLease()
 	b.link.Cut.Store(true)
 	w.replaceData("")
+	w.eventually("the loss is noticed", func() bool { return w.key("state/call").ModRevision > 0 })
 	// etcd no longer knows of b, which may still be acting under its lease.
-	lost := time.Now()
-	if ending := a.Expire(last.ID); ending.GetNotShared() == "" && time.Since(lost) < 9*time.Second && len(ending.GetPendingNodes()) != 1 {
-		w.Fatalf("b was not waited for: %v", ending)
+	before, reported := w.key("state/runs/"+last.ID).ModRevision, make(chan *gwv1.Ending, 1)
+	go func() {
+		for {
+			reply, _ := a.Admin.ExpireRuns(w.Context(), &gwv1.ExpireRunsRequest{RunIds: []string{last.ID}})
+			if reply.GetEnding().GetNotShared() == "" {
+				reported <- reply.GetEnding()
+				return
+			}
+		}
+	}()
+	w.eventually("the ending's roll is called", func() bool {
+		written := w.key("state/runs/" + last.ID).ModRevision
+		return written > before && w.key("state/call").ModRevision > written
+	})
+	release()
+	if pending := (<-reported).GetPendingNodes(); len(pending) != 1 || pending[0].GetName() != "b" {
+		w.Fatalf("b was not waited for: %v", pending)
 	}
 	b.rejoin()
 	b.comesTo(last, expired, false)
@@ -192,20 +211,23 @@ func wiped(w *world) {
 func restored(w *world) {
 	a, missed := w.join("a"), w.join("missed")
 	run := missed.NewRun(nil)
+	entry := w.key("nodes/a")
 	backup := w.backUp()
 	missed.Stop()
 	a.awaitLease()
 	a.Expire(run.ID)
-	// The only node that knows of the ending is slow to come back.
+	// The only node that knows of the ending is slow to come back. Without a lease, its entry waits for it.
 	a.link.Cut.Store(true)
 	w.replaceData(backup)
-	time.AfterFunc(time.Second, func() { a.link.Cut.Store(false) })
-	restarted := time.Now()
+	_, err := w.etcd.Client.Put(w.Context(), "/gw/nodes/a", string(entry.Value))
+	w.must(err)
+	before := w.key("state/call").ModRevision
+	missed.holdClock()
 	missed.Restart()
-	if missed.get(run.Token, "/") == allowed && time.Since(restarted) < 3*time.Second {
-		w.Fatal("the node acted before the other had had its time to answer")
-	}
-	missed.comesTo(run, expired, false)
+	w.eventually("the node calls the roll", func() bool { return w.key("state/call").ModRevision > before })
+	missed.answers(run, unreachable)
+	a.link.Cut.Store(false)
+	missed.comesTo(run, expired, true)
 	a.answers(run, expired)
 }
 

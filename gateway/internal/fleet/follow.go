@@ -43,7 +43,7 @@ func (n *Node) moveTo(at position) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if at.call != n.at.call || at.loads != n.at.loads {
-		signal(n.chores, struct{}{})
+		signal(n.wakeWriter, struct{}{})
 	}
 	close(n.moved)
 	n.at, n.moved = at, make(chan struct{})
@@ -61,7 +61,8 @@ func (n *Node) follow() {
 	f := &follower{Node: n}
 	for lost := false; n.ctx.Err() == nil; {
 		revision, err := f.load(lost)
-		if n.note(&n.followErr, err, "the fleet's state cannot be read"); err != nil {
+		n.note(&n.followErr, err, "the fleet's state cannot be read")
+		if err != nil {
 			sleep(n.ctx, renewEvery)
 			continue
 		}
@@ -101,11 +102,11 @@ func (f *follower) load(lost bool) (int64, error) {
 	}
 	if lost || next.lostSince(f.applied) {
 		f.Logger.Warn("etcd lacks some of what this node knows, and will be given it")
-		f.locked(func() { f.formerPeers, f.lostAt = slices.Collect(maps.Keys(f.peers)), time.Now() })
+		f.locked(func() { f.formerPeers, f.lostAt = slices.Collect(maps.Keys(f.peers)), f.Clock.Now() })
 	}
 	f.answered.Store(0)
 	f.apply(next, lockdowns)
-	select { //nolint:errcheck // The complaint was about the last watch.
+	select { //nolint:errcheck // A pending error is about the previous watch.
 	case <-f.rewatch:
 	default:
 	}

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -82,8 +83,8 @@ func (w *world) eventually(what string, holds func() bool) {
 	}
 }
 
-// patiently repeats a call while the fleet is out of reach, as it is for a node that a busy machine starves.
-func (w *world) patiently(call func() error) (err error) {
+// retry repeats a call while the fleet is out of reach, as it is for a node that a busy machine starves.
+func (w *world) retry(call func() error) (err error) {
 	w.Helper()
 	w.eventually("the fleet is in reach", func() bool {
 		err = call()
@@ -98,6 +99,11 @@ type node struct {
 	w          *world
 	link       *fleettest.Relay
 	wall, boot atomic.Int64
+
+	// The boot clock stands at heldAt unless that is 0, and lags by how long it has stood.
+	clockMu     sync.Mutex
+	heldAt, lag int64
+	system      runstate.Clock
 }
 
 func (w *world) join(name string) *node { return w.joinAt(name, w.etcd.Members[0].Address) }
@@ -120,12 +126,43 @@ func (w *world) start(table string) *node {
 	n := &node{w: w}
 	system, err := runstate.SystemClock()
 	w.must(err)
-	clock := runstate.Clock{BootID: system.BootID, Now: func() runstate.Instant {
-		now := system.Now()
-		return runstate.Instant{Wall: now.Wall + n.wall.Load(), Boot: now.Boot + n.boot.Load()}
-	}}
+	n.system = system
+	clock := runstate.Clock{BootID: system.BootID, Now: n.now}
 	n.Gateway = gwtest.Start(w, gwtest.Options{Config: w.config(table), Secrets: map[string]string{"token": secret}, Clock: &clock})
 	return n
+}
+
+func (n *node) now() runstate.Instant {
+	n.clockMu.Lock()
+	defer n.clockMu.Unlock()
+	now := n.system.Now()
+	return runstate.Instant{Wall: now.Wall + n.wall.Load(), Boot: cmp.Or(n.heldAt, now.Boot) - n.lag + n.boot.Load()}
+}
+
+// holdClock stops the node's boot clock until release. Meanwhile neither its lease nor its wait for another node
+// runs out, however slow the machine is.
+func (n *node) holdClock() (release func()) {
+	n.clockMu.Lock()
+	defer n.clockMu.Unlock()
+	n.heldAt = n.system.Now().Boot
+	release = sync.OnceFunc(func() {
+		n.clockMu.Lock()
+		defer n.clockMu.Unlock()
+		n.heldAt, n.lag = 0, n.lag+n.system.Now().Boot-n.heldAt
+	})
+	n.w.Cleanup(release)
+	return release
+}
+
+// key is what etcd holds under a name below the prefix. Its revision is 0 if there is nothing.
+func (w *world) key(name string) *mvccpb.KeyValue {
+	w.Helper()
+	found, err := w.etcd.Client.Get(w.Context(), "/gw/"+name)
+	w.must(err)
+	if len(found.Kvs) == 0 {
+		return new(mvccpb.KeyValue)
+	}
+	return found.Kvs[0]
 }
 
 func (n *node) status() *gwv1.GetStatusResponse {
@@ -208,11 +245,11 @@ func (n *node) hang(run *gwtest.Run) <-chan gwv1.Reason {
 	}
 }
 
-// NewRun and Expire are patient, unlike the gateway's own.
+// NewRun and Expire retry, unlike the gateway's own.
 func (n *node) NewRun(request *gwv1.CreateRunRequest) *gwtest.Run {
 	n.w.Helper()
 	var created *gwv1.CreateRunResponse
-	n.w.must(n.w.patiently(func() (err error) {
+	n.w.must(n.w.retry(func() (err error) {
 		created, err = n.Admin.CreateRun(n.w.Context(), cmp.Or(request, &gwv1.CreateRunRequest{}))
 		return err
 	}))
@@ -222,7 +259,7 @@ func (n *node) NewRun(request *gwv1.CreateRunRequest) *gwtest.Run {
 func (n *node) Expire(id string) *gwv1.Ending {
 	n.w.Helper()
 	var expired *gwv1.ExpireRunsResponse
-	n.w.must(n.w.patiently(func() (err error) {
+	n.w.must(n.w.retry(func() (err error) {
 		expired, err = n.Admin.ExpireRuns(n.w.Context(), &gwv1.ExpireRunsRequest{RunIds: []string{id}})
 		return err
 	}))
@@ -242,7 +279,7 @@ func (n *node) extend(run *gwtest.Run, ttl time.Duration) error {
 func (n *node) show(run *gwtest.Run) *gwv1.Run {
 	n.w.Helper()
 	var shown *gwv1.GetRunResponse
-	n.w.must(n.w.patiently(func() (err error) {
+	n.w.must(n.w.retry(func() (err error) {
 		shown, err = n.Admin.GetRun(n.w.Context(), &gwv1.GetRunRequest{RunId: run.ID})
 		return err
 	}))
@@ -258,7 +295,7 @@ func (n *node) lockdown() *gwv1.Ending {
 
 func (n *node) unlock() {
 	n.w.Helper()
-	n.w.must(n.w.patiently(func() error {
+	n.w.must(n.w.retry(func() error {
 		_, err := n.Admin.Unlock(n.w.Context(), &gwv1.UnlockRequest{})
 		return err
 	}))
@@ -293,16 +330,17 @@ func (n *node) expireWithoutB(run *gwtest.Run) *gwv1.Node {
 // extendTo also waits for the extension to arrive, since the call returns without a node that is late.
 func (n *node) extendTo(run *gwtest.Run, ttl time.Duration, other *node) {
 	n.w.Helper()
-	n.w.must(n.w.patiently(func() error { return n.extend(run, ttl) }))
+	n.w.must(n.w.retry(func() error { return n.extend(run, ttl) }))
 	n.w.eventually("the extension arrives", func() bool {
 		return other.show(run).GetDeadline().AsTime().Equal(n.show(run).GetDeadline().AsTime())
 	})
 }
 
-// tap stands between a node and etcd. It counts reads, and can hold back watches while all else flows.
+// tap stands between a node and etcd. It counts reads and revoked leases, and can hold back watches while all else flows.
 type tap struct {
 	address string
 	reads   atomic.Int64
+	revoked atomic.Int64
 	stalled atomic.Bool
 }
 
@@ -317,6 +355,9 @@ func (w *world) newTap() *tap {
 		if strings.HasSuffix(method, "/Range") {
 			tap.reads.Add(1)
 		}
+		if strings.HasSuffix(method, "/LeaseRevoke") {
+			tap.revoked.Add(1)
+		}
 		far, err := etcd.NewStream(near.Context(), &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}, method)
 		if err != nil {
 			return err
@@ -329,7 +370,8 @@ func (w *world) newTap() *tap {
 			_ = far.CloseSend()
 		}()
 		for message := new(emptypb.Empty); err == nil; {
-			if err = far.RecvMsg(message); errors.Is(err, io.EOF) {
+			err = far.RecvMsg(message)
+			if errors.Is(err, io.EOF) {
 				return nil
 			}
 			for strings.HasSuffix(method, "/Watch") && tap.stalled.Load() && near.Context().Err() == nil {

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	gwv1 "gw/proto/gw/v1"
+	"gw/runstate"
 )
 
 const (
@@ -59,7 +60,8 @@ func (n *Node) keepLease(tried func()) {
 			at, err = n.catchUp()
 		}
 		if err == nil && at.loads != heard {
-			if err = n.hearOthers(); err == nil {
+			err = n.awaitPeers()
+			if err == nil {
 				heard = at.loads
 				continue
 			}
@@ -71,7 +73,7 @@ func (n *Node) keepLease(tried func()) {
 				n.Logger.Info("caught up with the fleet", "node", n.name)
 			}
 			n.Runs.Lease(asked.Add(leaseTime))
-			n.sawOnly(peers, began)
+			n.setPeers(peers, began)
 			pause = renewEvery
 		}
 		tried()
@@ -79,8 +81,8 @@ func (n *Node) keepLease(tried func()) {
 	}
 }
 
-// sawOnly notes which nodes were live at a time.
-func (n *Node) sawOnly(peers []string, at time.Time) {
+// setPeers notes which nodes were live at a time.
+func (n *Node) setPeers(peers []string, at time.Time) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	maps.DeleteFunc(n.peers, func(_ string, seen time.Time) bool { return seen.Before(at) })
@@ -89,12 +91,12 @@ func (n *Node) sawOnly(peers []string, at time.Time) {
 	}
 }
 
-// hearOthers follows a reading of the whole state. If etcd was restored, it may show a run as active
+// awaitPeers follows a reading of the whole state. If etcd was restored, it may show a run as active
 // that only other nodes know to have ended, and they answer a roll call only after putting that right.
-func (n *Node) hearOthers() error {
-	var lostAt time.Time
+func (n *Node) awaitPeers() error {
+	var lostAt runstate.Instant
 	n.locked(func() { lostAt = n.lostAt })
-	sleep(n.ctx, time.Until(lostAt.Add(reseedTime)))
+	sleep(n.ctx, reseedTime-n.since(lostAt))
 	_, err := n.callRoll()
 	return err
 }
@@ -134,6 +136,6 @@ func (n *Node) register() ([]string, error) {
 			return nil, err
 		}
 		n.answered.Store(0)
-		signal(n.chores, struct{}{})
+		signal(n.wakeWriter, struct{}{})
 	}
 }

@@ -50,9 +50,9 @@ type Node struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	workers sync.WaitGroup
-	// rewatch tells the follower why its watch is no good, and chores wakes the goroutine that writes.
-	rewatch chan error
-	chores  chan struct{}
+	// rewatch tells the follower why its watch is no good, and wakeWriter wakes the goroutine that writes.
+	rewatch    chan error
+	wakeWriter chan struct{}
 
 	lease     atomic.Int64
 	answered  atomic.Int64
@@ -74,7 +74,7 @@ type Node struct {
 	// which this node saw at lostAt.
 	peers       map[string]time.Time
 	formerPeers []string
-	lostAt      time.Time
+	lostAt      runstate.Instant
 	// unconfirmed are the latest runs that may have left a remote command running through this node.
 	unconfirmed []string
 	// The last results of renewing, of following the state, of recording it in the log, and of writing to etcd.
@@ -95,14 +95,14 @@ func Join(options Options) (*Node, error) {
 		Options: options, store: store, name: options.Settings.Node,
 		holder:        fmt.Sprintf("%s/%d/%d", options.Clock.BootID, home.Dev, home.Ino),
 		checkpointKey: checkpointsOf(options.Settings.Node) + rand.Text(),
-		rewatch:       make(chan error, 1), chores: make(chan struct{}, 1), moved: make(chan struct{}),
+		rewatch:       make(chan error, 1), wakeWriter: make(chan struct{}, 1), moved: make(chan struct{}),
 		unshared: map[string]struct{}{}, peers: map[string]time.Time{},
 	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.Runs.Join(n.markUnshared)
 	tried := make(chan struct{})
 	n.workers.Go(n.follow)
-	n.workers.Go(n.doChores)
+	n.workers.Go(n.writeLoop)
 	n.workers.Go(func() { n.keepLease(sync.OnceFunc(func() { close(tried) })) })
 	select {
 	case <-tried:
@@ -129,7 +129,7 @@ func (n *Node) Close() {
 
 // Err says why the node holds no lease, or cannot give etcd what it knows. An etcd that is full goes on renewing leases.
 func (n *Node) Err() (err error) {
-	if err = n.needLease(); err != nil {
+	if err := n.needLease(); err != nil {
 		return err
 	}
 	n.locked(func() { err = n.shareErr })
@@ -150,6 +150,11 @@ func (n *Node) needLease() error {
 
 func unreachable(cause error) error {
 	return gwv1.Errorf(gwv1.Reason_REASON_FLEET_UNREACHABLE, "this node is out of touch with its fleet, and keeps trying: %v", cause)
+}
+
+// since measures on the clock that leases use.
+func (n *Node) since(then runstate.Instant) time.Duration {
+	return time.Duration(n.Clock.Now().Boot - then.Boot)
 }
 
 func (n *Node) locked(do func()) {

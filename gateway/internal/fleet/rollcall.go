@@ -56,17 +56,18 @@ func (n *Node) callRoll() (Roll, error) {
 	if err != nil {
 		return Roll{}, err
 	}
-	called, stopsBy := time.Now(), gwv1.Timestamp(n.Clock.Now().Add(stopTime).Wall)
+	called := n.Clock.Now()
+	stopsBy := gwv1.Timestamp(called.Add(stopTime).Wall)
 	// This is how the node finds out if etcd has just lost the others' entries.
 	_, _ = n.catchUp()
-	for {
+	for pause := time.Millisecond; ; pause = min(pause+pause/8, answerTime/8) {
 		nodes, err := n.store.liveNodes(n.ctx)
 		if err != nil {
 			return Roll{}, err
 		}
 		names := slices.Collect(maps.Keys(nodes))
 		n.locked(func() {
-			if called.Sub(n.lostAt) < stopTime {
+			if called.Boot < n.lostAt.Add(stopTime).Boot {
 				names = append(names, n.formerPeers...)
 			}
 		})
@@ -84,16 +85,15 @@ func (n *Node) callRoll() (Roll, error) {
 				roll.Unconfirmed = append(roll.Unconfirmed, &gwv1.NodeRun{Node: name, RunId: id})
 			}
 		}
-		waited := time.Since(called)
-		if len(roll.Pending) == 0 || waited > answerTime || !sleep(n.ctx, time.Millisecond+waited/8) {
+		if len(roll.Pending) == 0 || n.since(called) > answerTime || !sleep(n.ctx, pause) {
 			return roll, nil
 		}
 	}
 }
 
-// doChores shares what no admin's call has shared, answers roll calls and publishes checkpoints. What
+// writeLoop shares what no admin's call has shared, answers roll calls and publishes checkpoints. What
 // fails is tried again at the next tick.
-func (n *Node) doChores() {
+func (n *Node) writeLoop() {
 	tick := time.NewTicker(renewEvery)
 	defer tick.Stop()
 	var published uint64
@@ -103,7 +103,7 @@ func (n *Node) doChores() {
 		case <-n.ctx.Done():
 			return
 		case <-tick.C:
-		case <-n.chores:
+		case <-n.wakeWriter:
 		}
 		at, _ := n.position()
 		if at.loads == 0 || n.leaseID() == 0 {
@@ -111,12 +111,14 @@ func (n *Node) doChores() {
 		}
 		err := n.share(n.ctx)
 		if err == nil && at.call > n.answered.Load() {
-			if n.answer(at.call); n.answered.Load() == at.call {
+			n.answer(at.call)
+			if n.answered.Load() == at.call {
 				published = 0 // The answer may be to an etcd that has lost the last checkpoint.
 			}
 		}
 		if _, records := n.Log.Checkpoint(); err == nil && records != published && time.Since(publishedAt) >= checkpointEvery {
-			if published, err = n.publish(n.ctx); published > 0 {
+			published, err = n.publish(n.ctx)
+			if published > 0 {
 				publishedAt = time.Now()
 			}
 		}
@@ -129,7 +131,8 @@ func (n *Node) answer(call int64) {
 	ctx, cancel := context.WithTimeout(n.ctx, answerTime)
 	defer cancel()
 	// An ending that the log cannot take holds all the same: after a restart the node first reads it from etcd.
-	if _ = n.Runs.Ended().Wait(ctx); ctx.Err() != nil {
+	_ = n.Runs.Ended().Wait(ctx)
+	if ctx.Err() != nil {
 		return
 	}
 	sameHistory := etcd.Compare(etcd.ModRevision(callKey), ">", call-1)

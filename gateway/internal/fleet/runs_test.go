@@ -48,13 +48,14 @@ func oneRunEverywhere(w *world) {
 		w.Fatalf("the nodes disagree:\n%v\n%v", here, there)
 	}
 
+	release := b.holdClock()
 	inFlight := b.hang(run)
 	a.expireEverywhere(run)
-	// A node that was starved has cut the action off for want of a lease.
-	if counts, reason := b.show(run).GetCounts(), <-inFlight; reason != unreachable && (reason != expired || counts.GetCutOff() == 0) {
+	if counts, reason := b.show(run).GetCounts(), <-inFlight; reason != expired || counts.GetCutOff() == 0 {
 		w.Fatalf("expire returned before the other node's action was over: %v, %v", reason, counts)
 	}
 	b.answers(run, expired)
+	release()
 
 	finished := a.NewRun(nil)
 	b.show(finished)
@@ -63,24 +64,26 @@ func oneRunEverywhere(w *world) {
 		w.must(err)
 		return reply.GetEnding()
 	})
-	late := w.join("late")
+	tap := w.newTap()
+	late := w.joinAt("late", tap.address)
 	a.answers(finished, gwv1.Reason_REASON_RUN_COMPLETED)
 	late.answers(finished, gwv1.Reason_REASON_RUN_COMPLETED)
 	late.answers(run, expired)
 
-	stopping := time.Now()
-	late.Stop()
-	// A node that stops has two seconds to give its entry up. After that, the entry runs out.
-	inTime := time.Since(stopping) < 2*time.Second
+	// A node that stops does not wait long for etcd, so a slow machine may need another attempt.
+	w.eventually("the node gives its entry up", func() bool {
+		late.Restart()
+		late.awaitLease()
+		before := tap.revoked.Load()
+		late.Stop()
+		return tap.revoked.Load() > before && w.key("nodes/late").ModRevision == 0
+	})
 	w.eventually("the stopped node is not live", func() bool {
 		var nodes []string
 		for _, node := range b.status().GetNodes() {
 			nodes = append(nodes, fmt.Sprint(node.GetName(), " ", node.GetLive(), node.GetSelf()))
 		}
-		if inTime && slices.Contains(nodes, "late true false") {
-			w.Fatal("the node did not give its entry up")
-		}
-		return !inTime || slices.Equal(nodes, []string{"a true false", "b true true", "late false false"})
+		return slices.Equal(nodes, []string{"a true false", "b true true", "late false false"})
 	})
 
 	stored, err := w.etcd.Client.Get(w.Context(), "", etcd.WithPrefix())
@@ -138,7 +141,7 @@ func (n *node) startSSH(run *gwtest.Run, command string) <-chan gwv1.Reason {
 	n.w.Cleanup(func() { caller.Close() })
 	action := &gwv1.Action{Kind: &gwv1.Action_Ssh{Ssh: &gwv1.SshCommand{Service: "build", Command: command}}}
 	var ended chan gwv1.Reason
-	n.w.must(n.w.patiently(func() error {
+	n.w.must(n.w.retry(func() error {
 		output, sink := io.Pipe()
 		result := make(chan gwv1.Reason, 1)
 		go func() {
@@ -161,13 +164,15 @@ func remoteCommandStops(w *world) {
 	gone := func() bool { return exec.Command("flock", "-n", dir+"/lock", "true").Run() == nil }
 
 	run := a.NewRun(nil)
+	release := b.holdClock()
 	ended := b.startSSH(run, tree)
 	ending := a.expireEverywhere(run)
 	stopped := gone()
-	if reason := <-ended; reason != unreachable && (reason != expired || !stopped && len(ending.GetUnconfirmedElsewhere()) == 0) {
+	if reason := <-ended; reason != expired || !stopped && len(ending.GetUnconfirmedElsewhere()) == 0 {
 		w.Errorf("the action ended as %v; when expire returned, its processes were gone: %v", reason, stopped)
 	}
 	w.eventually("the processes are gone", gone)
+	release()
 
 	ended = b.startSSH(a.NewRun(nil), tree)
 	b.isolate()
@@ -207,7 +212,8 @@ func oneCreatorWins(w *world) {
 				}
 			})
 		}
-		if group.Wait(); winners.Load() > 1 || winners.Load()+unsure.Load() == 0 {
+		group.Wait()
+		if winners.Load() > 1 || winners.Load()+unsure.Load() == 0 {
 			w.Fatalf("%d creators won", winners.Load())
 		}
 	}
@@ -265,7 +271,7 @@ func lockdownCoversTheFleet(w *world) {
 	w.everywhere(a.lockdown)
 	b.answers(run, expired)
 	for _, n := range []*node{a, b, away, w.join("new")} {
-		if err := w.patiently(func() error { return n.create("") }); gwv1.ReasonOf(err) != lockedDown {
+		if err := w.retry(func() error { return n.create("") }); gwv1.ReasonOf(err) != lockedDown {
 			w.Fatal(err)
 		}
 	}

@@ -58,7 +58,7 @@ func (n *Node) shareLockdown(ctx context.Context) error {
 		// It may have been lifted without this node knowing yet.
 		conditions = append(conditions, unchanged(key, 0))
 	}
-	_, err := n.store.change(ctx, conditions, put(key, &gwv1.LockdownChanged{Id: own.GetId(), Locked: own.GetLocked(), Note: own.GetNote(), By: n.leaving(own.GetBy())}))
+	_, err := n.store.change(ctx, conditions, put(key, &gwv1.LockdownChanged{Id: own.GetId(), Locked: own.GetLocked(), Note: own.GetNote(), By: n.exportCaller(own.GetBy())}))
 	return err
 }
 
@@ -79,7 +79,8 @@ func (n *Node) shareRuns(ctx context.Context, ids []string) error {
 			var shared *gwv1.SharedRun
 			var revision int64
 			if kvs := found.Responses[i].GetResponseRange().GetKvs(); len(kvs) > 0 {
-				if shared, err = n.store.decodeRun(kvs[0]); err != nil {
+				shared, err = n.store.decodeRun(kvs[0])
+				if err != nil {
 					return err
 				}
 				revision = kvs[0].ModRevision
@@ -111,16 +112,16 @@ func (n *Node) putRun(local, shared *gwv1.RunState) etcd.Op {
 			state.Ended = &gwv1.RunEnded{Cause: clash.Cause, Note: clash.Note, EndedAt: n.Clock.Now().Wall}
 		}
 	}
-	state.Counts, state.Created.Deadline, state.Created.By = nil, nil, n.leaving(state.Created.By)
+	state.Counts, state.Created.Deadline, state.Created.By = nil, nil, n.exportCaller(state.Created.By)
 	state.Deadline = &gwv1.Deadline{Wall: max(local.GetDeadline().GetWall(), shared.GetDeadline().GetWall())}
 	if state.Ended != nil {
-		state.Ended.By = n.leaving(state.Ended.By)
+		state.Ended.By = n.exportCaller(state.Ended.By)
 	}
 	return put(runPrefix+state.Created.GetRunId(), &gwv1.SharedRun{State: state, Node: n.name, WrittenAt: n.Clock.Now().Wall})
 }
 
-// leaving is a caller as other nodes are told of it.
-func (n *Node) leaving(by *gwv1.Caller) *gwv1.Caller {
+// exportCaller is a caller as other nodes are told of it.
+func (n *Node) exportCaller(by *gwv1.Caller) *gwv1.Caller {
 	named := &gwv1.Caller{Node: n.name}
 	proto.Merge(named, by)
 	return named
@@ -142,7 +143,7 @@ func (n *Node) Create(created *gwv1.RunCreated) (*runstate.Run, error) {
 		return nil, runstate.Unrecordable(err)
 	}
 	ours := &gwv1.RunState{Created: created, CreatedAt: n.Clock.Now().Wall, Deadline: created.GetDeadline()}
-	// The token tells whose claim won. The transaction's result cannot, as it may have been sent twice.
+	// Compare token hashes to learn which creator won. The transaction may have been retried, so its result does not say.
 	if _, err := n.store.change(n.ctx, []etcd.Cmp{unchanged(runPrefix+id, 0)}, n.putRun(ours, nil)); err != nil {
 		return nil, unreachable(err)
 	}
@@ -189,7 +190,7 @@ func (n *Node) Unlock(by *gwv1.Caller) error {
 	}
 	for id, lockdown := range n.sharedLockdowns() {
 		if lockdown.GetLocked() {
-			if _, err := n.store.change(n.ctx, nil, put(lockdownPrefix+id, &gwv1.LockdownChanged{Id: id, By: n.leaving(by)})); err != nil {
+			if _, err := n.store.change(n.ctx, nil, put(lockdownPrefix+id, &gwv1.LockdownChanged{Id: id, By: n.exportCaller(by)})); err != nil {
 				return unreachable(err)
 			}
 		}

@@ -68,11 +68,13 @@ func dial(settings *config.Fleet) (*store, error) {
 	}
 	var err error
 	if strings.HasPrefix(settings.Endpoints[0], "https:") {
-		if options.TLS, err = tlsConfig(settings); err != nil {
+		options.TLS, err = tlsConfig(settings)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if s.client, err = etcd.New(options); err != nil {
+	s.client, err = etcd.New(options)
+	if err != nil {
 		return nil, err
 	}
 	s.kv = namespace.NewKV(s.client.KV, s.prefix)

@@ -60,7 +60,8 @@ func Start(ctx context.Context, options Options) (daemon Daemon, err error) {
 		case <-time.After(10 * time.Millisecond):
 		}
 		// A daemon that lost the home to another has failed, but the home is served.
-		if daemon.PID = answering(ctx, dir); daemon.PID != 0 {
+		daemon.PID = answering(ctx, dir)
+		if daemon.PID != 0 {
 			return daemon, nil
 		}
 	}
