@@ -4,6 +4,8 @@ import (
 	"errors"
 	"runtime/debug"
 	"time"
+
+	"gw/gateway/policy"
 )
 
 // These methods make an action its adapter's Control.
@@ -32,6 +34,10 @@ func (a *action) Authorize(step Step) error {
 	// The loop repeats only if the configuration changes on the way.
 	for {
 		ruling := a.rule(a.path.settings.Load(), service, step)
+		// The step would go to the service as it was, which is not the one that the rules and a person now judge.
+		if ruling.settings.services[Address{service.upstream.Channel(), service.name}] != service {
+			ruling.decision = policy.Decision{Why: "the service changed after the action began; try again"}
+		}
 		if err := a.decide(ruling, &a.step); err != nil {
 			refusal := a.explain(err, 0)
 			_, _ = a.recordStep(ruling, refusal) // The step is refused whether or not that can be recorded.
