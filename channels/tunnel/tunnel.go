@@ -3,6 +3,8 @@ package tunnel
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -31,23 +33,54 @@ func Do(ctx context.Context, address string, guarded bool, via *url.URL, streams
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	defer conn.Close()
-	netdial.CloseWhenDone(ctx, conn)
+	// Until the tunnel has ended cleanly, closing it sends a reset. Otherwise the far end would take
+	// part of an upload for the whole.
+	socket := socketOf(conn)
+	_ = socket.SetLinger(0) // A broken connection shows when it is read.
+	defer socket.Close()
+	keepOpen := netdial.CloseWhenDone(ctx, socket)
 
 	result.Sent, result.Status = true, new(int32(http.StatusOK))
 	if err := streams.Head(&gwv1.HttpResponse{Status: http.StatusOK}); err != nil {
-		return result, err
+		return result, callerError(err)
 	}
 	control.Go(func() {
 		if err := upload(conn, streams.Input); err != nil {
-			fail(err)
+			fail(callerError(err))
 		}
 	})
-	_, err = io.Copy(streams.Output, conn)
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
+	_, err = io.Copy(callerWriter{streams.Output}, conn)
+	if !keepOpen() {
+		return result, context.Cause(ctx)
+	}
+	if err == nil {
+		_ = socket.SetLinger(-1)
+		conn.Close()
 	}
 	return result, err
+}
+
+// socketOf looks beneath the TLS of an https proxy.
+func socketOf(conn net.Conn) *net.TCPConn {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	return conn.(*net.TCPConn)
+}
+
+// callerError makes a failure of the caller's connection a cancellation, so that the far end is not blamed.
+func callerError(err error) error {
+	if err == nil || gwv1.ReasonOf(err) != gwv1.Reason_REASON_UNSPECIFIED {
+		return err
+	}
+	return errors.Join(gwv1.Errorf(gwv1.Reason_REASON_CANCELLED, "the caller cancelled or disconnected"), err)
+}
+
+type callerWriter struct{ io.Writer }
+
+func (w callerWriter) Write(p []byte) (int, error) {
+	n, err := w.Writer.Write(p)
+	return n, callerError(err)
 }
 
 // upload returns only the caller's faults: when the far end stops reading, what it said is still wanted.

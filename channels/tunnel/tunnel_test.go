@@ -149,3 +149,19 @@ func TestAPanicEndsOnlyItsTunnel(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestACallerThatLeavesResetsTheFarEnd(t *testing.T) {
+	ending := make(chan error, 1)
+	address := listen(t, func(conn net.Conn) {
+		_, err := io.Copy(io.Discard, conn)
+		ending <- err
+	})
+	input := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrClosedPipe))
+	_, err := Do(t.Context(), address, false, nil, streams(input, io.Discard), control{})
+	if gwv1.ReasonOf(err) != gwv1.Reason_REASON_CANCELLED {
+		t.Errorf("got %v", err)
+	}
+	if <-ending == nil {
+		t.Error("the far end saw a clean end")
+	}
+}
