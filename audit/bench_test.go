@@ -1,4 +1,4 @@
-package audit
+package audit_test
 
 import (
 	"fmt"
@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	. "gw/audit"
+	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -69,16 +71,16 @@ func TestVerifyHeapDoesNotGrowWithActions(t *testing.T) {
 	write(t, l, created("a"))
 	for wave := range 25 {
 		var records []*gwv1.Record
-		for i := range segmentLength / 2 {
-			start := started("a", fmt.Sprintf("%0100d", wave*segmentLength+i))
+		for i := range SegmentLength / 2 {
+			start := started("a", fmt.Sprintf("%0100d", wave*SegmentLength+i))
 			records = append(records, start, ended(start))
 		}
 		write(t, l, records...)
 	}
 	check(t, l.Close())
 	var heaps []int64
-	wantOK(t, must(Verify(t.Context(), []string{current(dir)}, VerifyOptions{Keys: keysOf(dir), Progress: func(done, _ uint64) {
-		if done%(4*segmentLength) == 0 {
+	wantOK(t, must(verify.Check(t.Context(), []string{current(dir)}, verify.Options{Keys: keysOf(dir), Progress: func(done, _ uint64) {
+		if done%(4*SegmentLength) == 0 {
 			var memory runtime.MemStats
 			runtime.GC()
 			runtime.ReadMemStats(&memory)

@@ -1,7 +1,8 @@
-package audit
+package audit_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/fnv"
@@ -17,8 +18,42 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
+	. "gw/audit"
+	"gw/audit/internal/boltread"
+	"gw/audit/internal/logfile"
+	"gw/audit/query"
+	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
 )
+
+// The layout of a bbolt file.
+const (
+	branchPage = 0x01
+	headerSize = 16
+	metaSize   = 80
+)
+
+var native = binary.NativeEndian
+
+// layout is what the newer meta page of a file says.
+type layout struct {
+	pageSize, root, freelist, pages uint64
+	free                            []uint64
+}
+
+func layoutOf(file []byte) layout {
+	pageSize := uint64(native.Uint32(file[24:]))
+	meta := file
+	if native.Uint64(file[pageSize+64:]) > native.Uint64(file[64:]) {
+		meta = file[pageSize:]
+	}
+	l := layout{pageSize: pageSize, root: native.Uint64(meta[32:]), freelist: native.Uint64(meta[48:]), pages: native.Uint64(meta[56:])}
+	list := file[l.freelist*pageSize:]
+	for i := range int(native.Uint16(list[10:])) {
+		l.free = append(l.free, native.Uint64(list[headerSize+8*i:]))
+	}
+	return l
+}
 
 // sample returns a stopped log whose file has branch pages, an index and no reserve.
 func sample(t testing.TB) (dir string, whole []byte) {
@@ -33,22 +68,22 @@ func sample(t testing.TB) (dir string, whole []byte) {
 	}
 	write(t, l, records...)
 	var snapshot bytes.Buffer
-	check(t, errors.Join(l.Snapshot(&snapshot), l.Close(), os.WriteFile(current(dir), snapshot.Bytes(), 0o600)))
+	check(t, errors.Join(query.Of(l).Snapshot(&snapshot), l.Close(), os.WriteFile(current(dir), snapshot.Bytes(), 0o600)))
 	return dir, snapshot.Bytes()
 }
 
 // readAll puts a file through every reader, and returns what they saw if it verifies.
 func readAll(t testing.TB, path string, keys []Key) (seen string, verified bool) {
 	var out strings.Builder
-	if files, err := OpenFiles([]string{path}, nil); err == nil {
+	if files, err := query.OpenFiles([]string{path}, nil); err == nil {
 		defer files.Close()
-		action := func(a *gwv1.LoggedAction) error { _, err := out.Write(encode(Info(a))); return err }
+		action := func(a *gwv1.LoggedAction) error { _, err := out.Write(logfile.Encode(query.Info(a))); return err }
 		fmt.Fprint(&out, files.Actions(t.Context(), nil, action), files.Actions(t.Context(), &gwv1.ListActionsRequest{RunId: "a"}, action),
-			files.Runs(false, func(r *gwv1.RunState) error { _, err := out.Write(encode(r.Run().Counts)); return err }),
-			files.Records(t.Context(), func(r *gwv1.Record) error { _, err := fmt.Fprint(&out, len(Describe(r))); return err }),
+			files.Runs(false, func(r *gwv1.RunState) error { _, err := out.Write(logfile.Encode(r.Run().Counts)); return err }),
+			files.Records(t.Context(), func(r *gwv1.Record) error { _, err := fmt.Fprint(&out, len(query.Describe(r))); return err }),
 			files.Export(t.Context(), io.Discard))
 	}
-	return out.String(), must(Verify(t.Context(), []string{path}, VerifyOptions{Keys: keys})).OK
+	return out.String(), must(verify.Check(t.Context(), []string{path}, verify.Options{Keys: keys})).OK
 }
 
 func TestDamagedFilesGetASentence(t *testing.T) {
@@ -68,7 +103,7 @@ func TestDamagedFilesGetASentence(t *testing.T) {
 			copy(cycle[at+headerSize+8:], cycle[at:at+8])
 		}
 	}
-	pages, rootIsFree := must(readTree(bytes.NewReader(whole), int64(len(whole)))), bytes.Clone(whole)
+	pages, rootIsFree := layoutOf(whole), bytes.Clone(whole)
 	native.PutUint16(rootIsFree[pages.freelist*pages.pageSize+10:], 1)
 	native.PutUint64(rootIsFree[pages.freelist*pages.pageSize+headerSize:], pages.root)
 	otherPageSize, sum := flip(pageSize+25), fnv.New64a()
@@ -95,7 +130,7 @@ func TestDamagedFilesGetASentence(t *testing.T) {
 		check(t, os.WriteFile(current(dir), c.data, 0o600))
 		wantProblem(t, verifyDir(t, dir), c.problem)
 		readAll(t, current(dir), keysOf(dir))
-		_, err := Open(Options{Dir: dir})
+		_, err := Open(Options{Dir: dir, Verify: verify.AtStart})
 		wantError(t, err, c.problem)
 		wantError(t, err, "keep the evidence")
 		if !bytes.Equal(must(os.ReadFile(current(dir))), c.data) {
@@ -133,24 +168,24 @@ func TestDamageIsFoundOrHarmless(t *testing.T) {
 func TestWhatVerifiesReadsTheSameInBolt(t *testing.T) {
 	t.Parallel()
 	dir, whole := sample(t)
-	keys, pages := keysOf(dir), must(readTree(bytes.NewReader(whole), int64(len(whole))))
+	keys, pages := keysOf(dir), layoutOf(whole)
 	file := must(os.OpenFile(current(dir), os.O_WRONLY, 0))
 	defer file.Close()
 	var places []int
 	for id := uint64(2); id < pages.pages; id++ {
 		at := int(id * pages.pageSize)
 		places = append(places, at+12, at+headerSize) // The page's length, and its first element's flags.
-		if p, err := pages.page(id); err == nil && !p.leaf {
-			for i := range p.count {
-				_, keyEnd, _ := p.bounds(i)
-				places = append(places, at+int(keyEnd)-1)
+		if native.Uint16(whole[at+8:]) == branchPage {
+			for i := range int(native.Uint16(whole[at+10:])) {
+				element := at + headerSize*(i+1)
+				places = append(places, element+int(native.Uint32(whole[element:])+native.Uint32(whole[element+4:]))-1) // The key's last byte.
 			}
 		}
 	}
 	for _, at := range places {
 		must(file.WriteAt([]byte{whole[at] ^ 1}, int64(at)))
 		_, free := slices.BinarySearch(pages.free, uint64(at)/pages.pageSize)
-		if report := must(Verify(t.Context(), []string{current(dir)}, VerifyOptions{Keys: keys})); report.OK && !free && uint64(at) != pages.freelist*pages.pageSize+headerSize {
+		if report := must(verify.Check(t.Context(), []string{current(dir)}, verify.Options{Keys: keys})); report.OK && !free && uint64(at) != pages.freelist*pages.pageSize+headerSize {
 			t.Errorf("a change at byte %d of page %d verifies", uint64(at)%pages.pageSize, uint64(at)/pages.pageSize)
 		}
 		must(file.WriteAt(whole[at:at+1], int64(at)))
@@ -170,7 +205,7 @@ func TestAFlippedBitInAMetaPage(t *testing.T) {
 			data[page+at] ^= 1 << (at % 8)
 			check(t, os.WriteFile(current(dir), data, 0o600))
 			wantProblem(t, verifyDir(t, dir), "")
-			_, err := Open(Options{Dir: dir})
+			_, err := Open(Options{Dir: dir, Verify: verify.AtStart})
 			wantError(t, err, "Nothing was changed")
 		}
 	}
@@ -186,7 +221,7 @@ func TestTheReaderTakesWhatBoltWrites(t *testing.T) {
 	defer file.Close()
 	for round := range 60 {
 		check(t, db.Update(func(tx *bolt.Tx) (err error) {
-			b, from := must(tx.CreateBucketIfNotExists([]byte(activeBucket))), rng.IntN(3000)
+			b, from := must(tx.CreateBucketIfNotExists([]byte(logfile.ActiveBucket))), rng.IntN(3000)
 			for i := range rng.IntN(2000) {
 				key := fmt.Sprintf("%0200d", from+i)
 				if held[key] = true; round%2 == 0 {
@@ -198,8 +233,8 @@ func TestTheReaderTakesWhatBoltWrites(t *testing.T) {
 			}
 			return err
 		}))
-		pages, count := must(readTree(file, must(file.Stat()).Size())), 0
-		check(t, pages.each(activeBucket, nil, func(_, _ []byte) error { count++; return nil }))
+		pages, count := must(boltread.ReadTree(file, must(file.Stat()).Size())), 0
+		check(t, pages.Each(logfile.ActiveBucket, nil, func(_, _ []byte) error { count++; return nil }))
 		equal(t, "entries", count, len(held))
 	}
 }
@@ -244,7 +279,7 @@ func TestOpenRefusesAnIncompleteHome(t *testing.T) {
 	} {
 		dir := copyDir(t, whole)
 		check(t, change(dir))
-		_, err := Open(Options{Dir: dir})
+		_, err := Open(Options{Dir: dir, Verify: verify.AtStart})
 		wantError(t, err, problem)
 	}
 	check(t, errors.Join(remove(PublicKeyFile)(whole), open(t, whole).Close()))
@@ -253,7 +288,7 @@ func TestOpenRefusesAnIncompleteHome(t *testing.T) {
 
 func TestAnInterruptedFirstStartBeginsAgain(t *testing.T) {
 	dir := stoppedLog(t)
-	check(t, errors.Join(os.Rename(current(dir), filepath.Join(dir, firstFile)), open(t, dir).Close()))
+	check(t, errors.Join(os.Rename(current(dir), filepath.Join(dir, FirstFile)), open(t, dir).Close()))
 	wantOK(t, verifyDir(t, dir))
 }
 
@@ -263,11 +298,11 @@ func TestReplayChecksTheTail(t *testing.T) {
 		dir := stoppedLog(t, story()...)
 		edit(t, current(dir), func(tx *bolt.Tx) error {
 			record := new(gwv1.Record)
-			check(t, proto.Unmarshal(in(tx, recordsBucket).Get(seqKey(seq+2)), record))
+			check(t, proto.Unmarshal(in(tx, logfile.RecordsBucket).Get(logfile.SeqKey(seq+2)), record))
 			record.Time--
-			return in(tx, recordsBucket).Put(seqKey(seq+2), encode(record))
+			return in(tx, logfile.RecordsBucket).Put(logfile.SeqKey(seq+2), logfile.Encode(record))
 		})
-		files := must(OpenFiles([]string{current(dir)}, nil))
+		files := must(query.OpenFiles([]string{current(dir)}, nil))
 		_, err := files.Run("run-1")
 		wantError(t, errors.Join(err, files.Close()), fmt.Sprintf("record %d was changed", seq+2))
 	}
@@ -277,9 +312,9 @@ func TestReplayNeedsAnIndexOfThisFile(t *testing.T) {
 	for _, seq := range []uint64{0, 10} {
 		dir := stoppedLog(t, story()...)
 		edit(t, current(dir), func(tx *bolt.Tx) error {
-			return in(tx, resumeBucket).Put([]byte(onlyKey), encode(&gwv1.Resume{Seq: seq}))
+			return in(tx, logfile.ResumeBucket).Put([]byte(logfile.OnlyKey), logfile.Encode(&gwv1.Resume{Seq: seq}))
 		})
-		files := must(OpenFiles([]string{current(dir)}, nil))
+		files := must(query.OpenFiles([]string{current(dir)}, nil))
 		_, err := files.Run("run-1")
 		wantError(t, errors.Join(err, files.Close()), "the index is damaged")
 	}
@@ -289,8 +324,8 @@ func TestStartUpChecksWhatTheIndexCoversToo(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir)
 	write(t, l, story()...)
-	check(t, errors.Join(l.betweenCommits((*writer).indexTail), l.Close()))
+	check(t, errors.Join(l.IndexTail(), l.Close()))
 	check(t, os.WriteFile(current(dir), bytes.ReplaceAll(must(os.ReadFile(current(dir))), []byte("widgets"), []byte("gadgets")), 0o600))
-	_, err := Open(Options{Dir: dir})
+	_, err := Open(Options{Dir: dir, Verify: verify.AtStart})
 	wantError(t, err, "was changed")
 }

@@ -1,4 +1,4 @@
-package audit
+package audit_test
 
 import (
 	"crypto/sha256"
@@ -12,6 +12,10 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/testing/protocmp"
 
+	. "gw/audit"
+	"gw/audit/internal/logfile"
+	"gw/audit/query"
+	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -50,7 +54,7 @@ func equal[T any](t testing.TB, what string, got, want T) {
 
 func open(t testing.TB, dir string) *Log {
 	t.Helper()
-	l, err := Open(Options{Dir: dir})
+	l, err := Open(Options{Dir: dir, Verify: verify.AtStart})
 	check(t, err)
 	t.Cleanup(func() { _ = l.Close() })
 	return l
@@ -102,9 +106,13 @@ func started(runID, requestID string) *gwv1.Record {
 	}}}
 }
 
+func step(start *gwv1.Record, target string) *gwv1.Record {
+	return &gwv1.Record{Time: epoch + 1, Event: &gwv1.Record_ActionStep{ActionStep: &gwv1.ActionStep{ActionId: logfile.AttemptOf(start).ActionId, Target: []byte(target)}}}
+}
+
 func ended(start *gwv1.Record) *gwv1.Record {
 	return &gwv1.Record{Time: epoch + 2, Event: &gwv1.Record_ActionEnded{ActionEnded: &gwv1.ActionEnded{
-		ActionId: attemptOf(start).ActionId, Outcome: gwv1.Outcome_OUTCOME_OK, Effect: gwv1.Effect_EFFECT_POSSIBLE,
+		ActionId: logfile.AttemptOf(start).ActionId, Outcome: gwv1.Outcome_OUTCOME_OK, Effect: gwv1.Effect_EFFECT_POSSIBLE,
 		Status: new(int32(200)), Attempts: 1, OutputSize: 1024, OutputDigest: make([]byte, sha256.Size),
 	}}}
 }
@@ -123,7 +131,7 @@ func locked() *gwv1.Record {
 	return &gwv1.Record{Time: epoch + 9, Event: &gwv1.Record_LockdownChanged{LockdownChanged: &gwv1.LockdownChanged{Locked: true}}}
 }
 
-func idOf(first *gwv1.Record) uuid.UUID { return uuid.UUID(attemptOf(first).ActionId) }
+func idOf(first *gwv1.Record) uuid.UUID { return uuid.UUID(logfile.AttemptOf(first).ActionId) }
 
 // story is records 2 to 9 of a log: a run acts, is expired with an action in flight, and tries again.
 func story() []*gwv1.Record {
@@ -149,11 +157,11 @@ func current(dir string) string { return filepath.Join(dir, CurrentFile) }
 
 func keysOf(dir string) []Key { return []Key{must(ReadKey(filepath.Join(dir, PublicKeyFile)))} }
 
-func verifyDir(t testing.TB, dir string, checkpoints ...Checkpoint) *Report {
-	return must(Verify(t.Context(), Paths(dir, current(dir)), VerifyOptions{Keys: keysOf(dir), Checkpoints: checkpoints}))
+func verifyDir(t testing.TB, dir string, checkpoints ...Checkpoint) *verify.Report {
+	return must(verify.Check(t.Context(), query.Paths(dir, current(dir)), verify.Options{Keys: keysOf(dir), Checkpoints: checkpoints}))
 }
 
-func wantOK(t testing.TB, report *Report) *Report {
+func wantOK(t testing.TB, report *verify.Report) *verify.Report {
 	t.Helper()
 	if !report.OK {
 		t.Fatalf("verification failed: %q", report.Problems)
@@ -161,7 +169,7 @@ func wantOK(t testing.TB, report *Report) *Report {
 	return report
 }
 
-func wantProblem(t testing.TB, report *Report, text string) {
+func wantProblem(t testing.TB, report *verify.Report, text string) {
 	t.Helper()
 	if report.OK || !strings.Contains(report.Problems[0], text) {
 		t.Fatalf("got problems %q, want the first to have %q", report.Problems, text)

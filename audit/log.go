@@ -1,14 +1,15 @@
-// Package audit keeps gw's log: a hash chain of records in a bbolt file, whose head is signed in
-// every commit. It writes the log (Open), reads copies of it (OpenFiles) and checks them (Verify).
-// docs/audit-format.md specifies the format.
+// Package audit writes gw's log: a hash chain of records in a bbolt file, whose head is signed in every
+// commit. Package query reads logs, and package verify checks them. docs/audit-format.md specifies the format.
 package audit
 
 import (
+	"cmp"
 	"errors"
-	"os"
 	"sync"
 	"time"
 
+	"gw/audit/internal/boltread"
+	"gw/audit/internal/logfile"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -17,10 +18,28 @@ const DefaultRotateAt = 1 << 30
 
 var (
 	// ErrInUse means that another process has the log open.
-	ErrInUse = errors.New("another process is using the audit log")
+	ErrInUse = boltread.ErrInUse
+	// ErrNewerFormat means that a later version of gw wrote the log.
+	ErrNewerFormat = logfile.ErrNewerFormat
 	// ErrClosed is the error of a log after Close.
 	ErrClosed = errors.New("the audit log is closed")
 )
+
+type (
+	// Key is the public key of a log.
+	Key = logfile.Key
+	// Checkpoint is a signed head of a log.
+	Checkpoint = logfile.Checkpoint
+)
+
+// ParseKey reads the line that audit.pub holds.
+func ParseKey(text string) (Key, error) { return logfile.ParseKey(text) }
+
+// ReadKey reads a copy of audit.pub.
+func ReadKey(path string) (Key, error) { return logfile.ReadKey(path) }
+
+// ParseCheckpoint reads exactly one checkpoint, as Log.Checkpoint returns it. It does not check the signature.
+func ParseCheckpoint(text string) (Checkpoint, error) { return logfile.ParseCheckpoint(text) }
 
 // Options say where and how a log is written.
 type Options struct {
@@ -31,15 +50,19 @@ type Options struct {
 	Now func() time.Time
 	// OnCommit is called by the writer after each commit, and must not block.
 	OnCommit func(records int, took time.Duration)
-	// OnRotate is called likewise when the log has tried to rotate by itself.
+	// OnRotate is called likewise when the log has tried to rotate by itself, or has failed to tidy up after a rotation.
 	OnRotate func(sealed string, err error)
+	// OnRepair is told, likewise, when the current file had been moved or replaced and was written again.
+	OnRepair func(detail string)
+	// Verify, if set, checks the current file before it is written to. Open itself checks only its two ends.
+	Verify func(path string, key Key) error
 }
 
 // Log is a log that is open for writing. It is safe for concurrent use.
 type Log struct {
 	options Options
-	lock    *os.File
 	key     Key
+	ended   *endedRuns
 
 	queue struct {
 		sync.Mutex
@@ -47,17 +70,19 @@ type Log struct {
 		err    error
 		closed bool
 	}
-	wake     chan struct{}
-	errands  chan func(*writer)
-	stopped  chan struct{}
-	closeErr error
+	wake, rotated chan struct{}
+	errands       chan func(*writer)
+	stopped       chan struct{}
+	closeErr      error
 
 	// mu guards what readers see: the log as of its last commit. It is never held across a sync.
 	mu        sync.RWMutex
-	volume    *volume
-	committed *state
+	current   *current
+	committed *logfile.State
 	head      Checkpoint
 	size      int64
+	// lost is a lockdown that Open found only in the folder, until it is recorded.
+	lost *gwv1.LockdownChanged
 }
 
 // batch is the records that one transaction commits.
@@ -103,14 +128,15 @@ func (l *Log) Append(record *gwv1.Record) *Commit {
 	first := len(l.queue.commits) == 1
 	l.queue.Unlock()
 	if first {
-		l.wakeWriter()
+		notify(l.wake)
 	}
 	return c
 }
 
-func (l *Log) wakeWriter() {
+// notify never blocks: one signal that is waiting is enough.
+func notify(signal chan<- struct{}) {
 	select {
-	case l.wake <- struct{}{}:
+	case signal <- struct{}{}:
 	default:
 	}
 }
@@ -126,7 +152,7 @@ func (l *Log) betweenCommits(errand func(*writer) error) error {
 	}
 }
 
-// Err says why new actions cannot be recorded. It clears by itself when the disk has room again.
+// Err says why new actions cannot be recorded, and what to do. It clears by itself once that is done.
 func (l *Log) Err() error {
 	l.queue.Lock()
 	defer l.queue.Unlock()
@@ -141,7 +167,7 @@ func (l *Log) Close() error {
 	l.queue.Lock()
 	l.queue.closed = true
 	l.queue.Unlock()
-	l.wakeWriter()
+	notify(l.wake)
 	<-l.stopped
 	return l.closeErr
 }
@@ -163,9 +189,9 @@ func (l *Log) Size() int64 {
 	return l.size
 }
 
-// Lockdown returns the last change of the lockdown, or nil.
+// Lockdown returns the last change of the lockdown, or nil. One that the log had lost counts before it is recorded.
 func (l *Log) Lockdown() *gwv1.LockdownChanged {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return l.committed.lockdown
+	return cmp.Or(l.lost, l.committed.Lockdown)
 }

@@ -2,13 +2,13 @@ package audit
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,23 +17,25 @@ import (
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/sys/unix"
 
+	"gw/audit/internal/boltread"
+	"gw/audit/internal/logfile"
+	"gw/channels/textfile"
 	gwv1 "gw/proto/gw/v1"
 )
 
-// The files of a log in its folder. Sealed files are named by sealedName.
+// The files of a log in its folder, besides the sealed ones.
 const (
-	CurrentFile    = "audit.db"
-	PublicKeyFile  = "audit.pub"
-	PrivateKeyFile = "audit.key"
-	// The lock is a file of its own because rotation replaces the current file.
-	lockFile = "audit.lock"
+	CurrentFile    = logfile.CurrentFile
+	PublicKeyFile  = logfile.PublicKeyFile
+	PrivateKeyFile = logfile.PrivateKeyFile
+	// LockFile is a file of its own because rotation replaces the current file. It also says how far the log has come.
+	LockFile = "audit.lock"
+	// RestoreFolder is where a backup is unpacked. No new log begins beside it.
+	RestoreFolder = ".restoring"
 	// A file is built under one of these names, and then renamed.
-	firstFile = "audit.db.first"
-	nextFile  = "audit.db.next"
+	firstFile = CurrentFile + ".first"
+	nextFile  = CurrentFile + draftSuffix
 )
-
-// verifyAtOpen is the size up to which start-up verifies the whole current file, and not just its two ends.
-const verifyAtOpen = 32 << 20
 
 // Open opens the log in a folder for writing, or creates it and its keys if none of them is there.
 // Actions that a crash left running are ended as unknown.
@@ -42,127 +44,155 @@ func Open(options Options) (*Log, error) {
 	if options.Now == nil {
 		options.Now = time.Now
 	}
-	l := &Log{options: options, wake: make(chan struct{}, 1), errands: make(chan func(*writer)), stopped: make(chan struct{})}
+	l := &Log{
+		options: options, ended: &endedRuns{dir: options.Dir},
+		wake: make(chan struct{}, 1), rotated: make(chan struct{}, 1), errands: make(chan func(*writer)), stopped: make(chan struct{}),
+	}
 	l.queue.batch = newBatch(0)
-	var err error
-	if l.lock, err = os.OpenFile(l.path(lockFile), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+	lock, err := takeLock(l.path(LockFile))
+	if err != nil {
 		return nil, err
 	}
-	w := &writer{Log: l}
-	var ends []*Commit
-	if err = w.open(); err == nil {
-		err = w.volume.pin(w.volume.file, func(t *tree) (err error) {
-			ends, err = w.endsOfRunning(t)
-			return err
-		})
-	}
+	w := &writer{Log: l, lock: lock}
+	owed, err := w.open()
 	if err != nil {
-		if l.volume != nil {
-			_ = l.volume.db.Close()
-		}
-		_ = release(l.lock)
+		_ = w.closeFiles()
 		return nil, err
 	}
 	// A full disk is no reason not to start: runs must still be able to end.
-	w.report(w.commit(ends))
+	w.report(w.commit(owed))
 	go w.run()
 	return l, nil
 }
 
-// endsOfRunning closes what a crash left running. Nobody heard a remote command stop.
-func (w *writer) endsOfRunning(t *tree) (ends []*Commit, err error) {
-	for _, action := range w.ahead.runningInOrder() {
-		start, err := t.record(action.Seq)
-		if err != nil {
-			return nil, w.unusable(err)
-		}
-		ended := &gwv1.ActionEnded{ActionId: action.ActionId, Outcome: gwv1.Outcome_OUTCOME_UNKNOWN, Effect: gwv1.Effect_EFFECT_POSSIBLE}
-		if attemptOf(beginning(start)).GetChannel() == gwv1.Channel_CHANNEL_SSH {
-			ended.RemoteStop = gwv1.RemoteStop_REMOTE_STOP_UNCONFIRMED
-		}
-		ends = append(ends, &Commit{record: &gwv1.Record{Time: w.options.Now().UnixNano(), Event: &gwv1.Record_ActionEnded{ActionEnded: ended}}})
-	}
-	return ends, nil
-}
-
 func (l *Log) path(name string) string { return filepath.Join(l.options.Dir, name) }
 
-func (w *writer) open() error {
-	if err := flock(w.lock, unix.LOCK_EX); err != nil {
-		return fmt.Errorf("%s: %w", w.path(CurrentFile), err)
-	}
+// open returns the records that the last writer owes.
+func (w *writer) open() (owed []*Commit, err error) {
 	if !exists(w.path(CurrentFile)) {
 		if err := w.create(); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	secret, err := readText(w.path(PrivateKeyFile))
+	file, err := logfile.Open(w.path(CurrentFile))
 	if err != nil {
-		return w.unusable(fmt.Errorf("its private key cannot be read: %w", err))
+		return nil, w.unusable(err)
 	}
-	signer, err := note.NewSigner(strings.TrimSpace(secret))
+	defer file.Close()
+	signer, err := w.check(file)
+	if err == nil {
+		err = w.ended.open(file)
+	}
 	if err != nil {
-		return w.unusable(fmt.Errorf("%s is not a private key", w.path(PrivateKeyFile)))
+		return nil, w.unusable(err)
 	}
-	// bbolt would take an empty file for a new one, and crash on a damaged one.
-	current, err := openFile(w.path(CurrentFile))
+	if err := w.checkMark(file.Head); err != nil {
+		return nil, err
+	}
+	d, err := openDatabase(w.path(CurrentFile))
 	if err != nil {
-		return w.unusable(err)
+		return nil, w.unusable(err)
 	}
-	err = w.check(current, signer)
-	if err := errors.Join(err, current.Close()); err != nil {
-		return w.unusable(err)
+	w.current = &current{database: d, signer: signer, now: w.options.Now, first: file.First, head: file.Head}
+	w.head, w.size, w.rotateAt = file.Head, d.used, w.current.base()+w.options.RotateAt
+	if w.ahead, err = w.current.load(); err != nil {
+		return nil, w.unusable(err)
 	}
-	if w.volume, err = openVolume(w.path(CurrentFile), signer, w.options.Now); err != nil {
-		return w.unusable(err)
+	if w.committed, err = w.current.load(); err != nil {
+		return nil, w.unusable(err)
 	}
-	w.volume.first, w.volume.head, w.head, w.size = current.first, current.head, current.head, w.volume.used
-	if w.ahead, err = w.reload(); err != nil {
-		return w.unusable(err)
+	if owed, err = w.endsOfRunning(); err != nil {
+		return nil, w.unusable(err)
 	}
-	if w.committed, err = w.reload(); err != nil {
-		return w.unusable(err)
+	w.lost = w.lostLockdown()
+	if w.lost != nil {
+		owed = append(owed, &Commit{record: &gwv1.Record{Time: w.options.Now().UnixNano(), Event: &gwv1.Record_LockdownChanged{LockdownChanged: w.lost}}})
 	}
-	w.rotateAt = w.options.RotateAt
-	return w.undoRotation()
+	return owed, w.undoRotation()
+}
+
+// load builds the state of the last commit from the file.
+func (c *current) load() (*logfile.State, error) {
+	s := logfile.NewState(c.get)
+	return s, c.view(func(t *boltread.Tree) error { return s.Load(t, c.first, c.head) })
+}
+
+// endsOfRunning closes what a crash left running. Nobody heard what runs on at an upstream stop.
+func (w *writer) endsOfRunning() (ends []*Commit, err error) {
+	err = w.current.view(func(t *boltread.Tree) error {
+		for _, action := range w.ahead.RunningInOrder() {
+			start, err := logfile.ReadRecord(t, action.Seq)
+			if err != nil {
+				return err
+			}
+			ended := &gwv1.ActionEnded{ActionId: action.ActionId, Outcome: gwv1.Outcome_OUTCOME_UNKNOWN, Effect: gwv1.Effect_EFFECT_POSSIBLE}
+			if logfile.NeedsStop(logfile.Beginning(start)) {
+				ended.RemoteStop = gwv1.RemoteStop_REMOTE_STOP_UNCONFIRMED
+			}
+			ends = append(ends, &Commit{record: &gwv1.Record{Time: w.options.Now().UnixNano(), Event: &gwv1.Record_ActionEnded{ActionEnded: ended}}})
+		}
+		return nil
+	})
+	return ends, err
 }
 
 // check makes sure that the file is whole, and that it belongs with the keys and the sealed files.
-func (w *writer) check(current *file, signer note.Signer) error {
-	var err error
-	if w.key, err = ParseKey(current.opened.GetPublicKey()); err != nil {
-		return fmt.Errorf("record %d names no key", current.first)
+func (w *writer) check(file *logfile.File) (signer note.Signer, err error) {
+	if signer, w.keyInfo, err = readSigner(w.path(PrivateKeyFile)); err != nil {
+		return nil, err
 	}
-	probe := current.head
-	if err := probe.sign(signer, probe.Time); err != nil {
-		return err
+	if w.key, err = ParseKey(file.Opened.GetPublicKey()); err != nil {
+		return nil, fmt.Errorf("record %d names no key", file.First)
 	}
-	if probe.Text != current.head.Text {
-		return fmt.Errorf("its head was not signed with %s", w.path(PrivateKeyFile))
+	if !signed(file.Head, signer) {
+		return nil, fmt.Errorf("its head was not signed with %s", w.path(PrivateKeyFile))
 	}
-	if current.size <= verifyAtOpen {
-		v := newVerifier(context.Background(), VerifyOptions{Keys: []Key{w.key}})
-		if v.verifyFiles([]*file{current}); v.firstProblem != nil {
-			return v.firstProblem
+	if w.options.Verify != nil {
+		if err := w.options.Verify(file.Path, w.key); err != nil {
+			return nil, err
 		}
 	}
-	for first, path := range sealedFiles(w.options.Dir) {
-		if first >= current.first && !sameFile(path, current.path) {
-			return fmt.Errorf("it is older than the sealed file %s", path)
+	for first, path := range logfile.Numbered(w.options.Dir, logfile.SealedName) {
+		if first >= file.First && !sameFile(path, file.Path) {
+			return nil, fmt.Errorf("it is older than the sealed file %s", path)
 		}
 	}
 	if !exists(w.path(PublicKeyFile)) {
-		return renameio.WriteFile(w.path(PublicKeyFile), []byte(w.key.text+"\n"), 0o644)
+		return signer, w.writeKey(PublicKeyFile, w.key.String(), 0o644)
 	}
 	public, err := ReadKey(w.path(PublicKeyFile))
-	if err == nil && public.text != w.key.text {
+	if err == nil && public.String() != w.key.String() {
 		err = fmt.Errorf("%s is the key of another log", w.path(PublicKeyFile))
 	}
-	return err
+	return signer, err
+}
+
+func readSigner(path string) (note.Signer, os.FileInfo, error) {
+	info, statErr := os.Stat(path)
+	secret, err := textfile.Read(path)
+	if err := cmp.Or(err, statErr); err != nil {
+		return nil, nil, fmt.Errorf("its private key cannot be read: %w", err)
+	}
+	signer, err := note.NewSigner(strings.TrimSpace(string(secret)))
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s is not a private key", path)
+	}
+	return signer, info, nil
+}
+
+// signed relies on Ed25519 signing the same text alike each time.
+func signed(head Checkpoint, signer note.Signer) bool {
+	again := head
+	return again.Sign(signer, head.Time) == nil && again.Text == head.Text
+}
+
+// writeKey drafts the file beside its place: no key may pass through $TMPDIR, and no start may depend on it.
+func (w *writer) writeKey(name, text string, mode os.FileMode) error {
+	return renameio.WriteFile(w.path(name), []byte(text+"\n"), mode, renameio.WithTempDir(w.options.Dir))
 }
 
 func (w *writer) unusable(cause error) error {
-	if errors.Is(cause, ErrInUse) || errors.Is(cause, ErrNewerFormat) || errors.Is(cause, fs.ErrPermission) {
+	if slices.ContainsFunc([]error{ErrInUse, errForeignLock, ErrNewerFormat, fs.ErrPermission}, func(err error) bool { return errors.Is(cause, err) }) {
 		return cause
 	}
 	return fmt.Errorf("the audit log cannot be used: %w. Nothing was changed. Put the right files back, or keep the evidence "+
@@ -172,7 +202,11 @@ func (w *writer) unusable(cause error) error {
 // create writes the keys between building the first file and naming it. So keys without any file mean
 // that the log was lost, and never that a first start was interrupted.
 func (w *writer) create() error {
-	if !exists(w.path(firstFile)) && (exists(w.path(PrivateKeyFile)) || exists(w.path(PublicKeyFile))) || len(sealedFiles(w.options.Dir)) > 0 {
+	if exists(w.path(RestoreFolder)) {
+		return fmt.Errorf("a restore into %s has not finished; if it was interrupted, move that home away and run `gw restore` again", w.options.Dir)
+	}
+	hasKeys := exists(w.path(PrivateKeyFile)) || exists(w.path(PublicKeyFile))
+	if hasKeys && !exists(w.path(firstFile)) || exists(w.ended.path()) || len(logfile.Numbered(w.options.Dir, logfile.SealedName)) > 0 {
 		return w.unusable(fmt.Errorf("%s is missing beside the log's other files", w.path(CurrentFile)))
 	}
 	secret, public, err := note.GenerateKey(rand.Reader, "gw")
@@ -187,12 +221,9 @@ func (w *writer) create() error {
 	if err != nil {
 		return unwritable(err)
 	}
-	err = errors.Join(b.finish(), b.volume.db.Close())
+	err = errors.Join(b.finish(), b.db.Close())
 	if err == nil {
-		err = errors.Join(
-			renameio.WriteFile(w.path(PrivateKeyFile), []byte(secret+"\n"), 0o600),
-			renameio.WriteFile(w.path(PublicKeyFile), []byte(public+"\n"), 0o644),
-			syncDir(w.options.Dir))
+		err = errors.Join(w.writeKey(PrivateKeyFile, secret, 0o600), w.writeKey(PublicKeyFile, public, 0o644), syncDir(w.options.Dir))
 	}
 	if err != nil {
 		return unwritable(err)
@@ -200,17 +231,24 @@ func (w *writer) create() error {
 	return errors.Join(os.Rename(w.path(firstFile), w.path(CurrentFile)), syncDir(w.options.Dir))
 }
 
-func flock(file *os.File, how int) error {
-	err := unix.Flock(int(file.Fd()), how|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return ErrInUse
+func takeLock(path string) (*os.File, error) {
+	lock, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		return lock, nil
+	}
+	_ = lock.Close()
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		err = ErrInUse
+	}
+	return nil, fmt.Errorf("%s: %w", path, err)
 }
 
-// release unlocks a file before closing it. A child between fork and exec shares the lock, and would keep it.
-func release(file *os.File) error {
-	_ = flock(file, unix.LOCK_UN)
+// unlock unlocks a file before closing it. A child between fork and exec shares the lock, and would keep it.
+func unlock(file *os.File) error {
+	_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)
 	return file.Close()
 }
 

@@ -1,4 +1,4 @@
-package audit
+package audit_test
 
 import (
 	"context"
@@ -14,6 +14,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	. "gw/audit"
+	"gw/audit/query"
+	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -33,7 +36,7 @@ func list(t *testing.T, from reader, request *gwv1.ListActionsRequest) (found []
 }
 
 func summary(action *gwv1.LoggedAction) string {
-	return idOf(action.First).String() + " " + Outcome(action).String()
+	return idOf(action.First).String() + " " + query.Outcome(action).String()
 }
 
 // model is what a log should answer, kept in the plainest way.
@@ -86,7 +89,7 @@ func (m *model) next() *gwv1.Record {
 	}
 	action := m.running[i]
 	action.End, m.running = ended(action.First), slices.Delete(m.running, i, i+1)
-	m.runs[Attempt(action).RunId].Ok++
+	m.runs[query.Attempt(action).RunId].Ok++
 	return action.End
 }
 
@@ -94,14 +97,14 @@ func (m *model) restart() {
 	for _, action := range m.running {
 		action.End = ended(action.First)
 		action.End.GetActionEnded().Outcome = gwv1.Outcome_OUTCOME_UNKNOWN
-		m.runs[Attempt(action).RunId].Unknown++
+		m.runs[query.Attempt(action).RunId].Unknown++
 	}
 	m.running = nil
 }
 
 func (m *model) compare(t *testing.T, from reader) {
 	t.Helper()
-	query := func(request *gwv1.ListActionsRequest, match func(*gwv1.LoggedAction) bool) {
+	ask := func(request *gwv1.ListActionsRequest, match func(*gwv1.LoggedAction) bool) {
 		t.Helper()
 		var want []string
 		for _, action := range m.actions {
@@ -113,16 +116,16 @@ func (m *model) compare(t *testing.T, from reader) {
 			equal(t, request.String(), got, want)
 		}
 	}
-	id, since := Attempt(m.actions[m.rng.IntN(len(m.actions))]).RunId, epoch+m.rng.Int64N(int64(len(m.actions)))
+	id, since := query.Attempt(m.actions[m.rng.IntN(len(m.actions))]).RunId, epoch+m.rng.Int64N(int64(len(m.actions)))
 	reason := func(a *gwv1.LoggedAction) gwv1.Reason { return a.First.GetActionRefused().GetReason() }
-	query(nil, func(*gwv1.LoggedAction) bool { return true })
-	query(&gwv1.ListActionsRequest{RunId: id}, func(a *gwv1.LoggedAction) bool { return Attempt(a).RunId == id })
-	query(&gwv1.ListActionsRequest{Labels: map[string]string{"name": id}}, func(a *gwv1.LoggedAction) bool {
-		return Attempt(a).RunId == id && reason(a) != gwv1.Reason_REASON_UNKNOWN_RUN
+	ask(nil, func(*gwv1.LoggedAction) bool { return true })
+	ask(&gwv1.ListActionsRequest{RunId: id}, func(a *gwv1.LoggedAction) bool { return query.Attempt(a).RunId == id })
+	ask(&gwv1.ListActionsRequest{Labels: map[string]string{"name": id}}, func(a *gwv1.LoggedAction) bool {
+		return query.Attempt(a).RunId == id && reason(a) != gwv1.Reason_REASON_UNKNOWN_RUN
 	})
-	query(&gwv1.ListActionsRequest{AfterExpiry: true}, func(a *gwv1.LoggedAction) bool { return reason(a) == gwv1.Reason_REASON_DEADLINE_EXPIRED })
-	query(&gwv1.ListActionsRequest{Outcomes: []gwv1.Outcome{gwv1.Outcome_OUTCOME_RUNNING}}, func(a *gwv1.LoggedAction) bool { return a.End == nil && reason(a) == 0 })
-	query(&gwv1.ListActionsRequest{Secret: "github-token", Service: "github", Since: gwv1.Timestamp(since), Until: gwv1.Timestamp(since + 300)}, func(a *gwv1.LoggedAction) bool {
+	ask(&gwv1.ListActionsRequest{AfterExpiry: true}, func(a *gwv1.LoggedAction) bool { return reason(a) == gwv1.Reason_REASON_DEADLINE_EXPIRED })
+	ask(&gwv1.ListActionsRequest{Outcomes: []gwv1.Outcome{gwv1.Outcome_OUTCOME_RUNNING}}, func(a *gwv1.LoggedAction) bool { return a.End == nil && reason(a) == 0 })
+	ask(&gwv1.ListActionsRequest{Secret: "github-token", Service: "github", Since: gwv1.Timestamp(since), Until: gwv1.Timestamp(since + 300)}, func(a *gwv1.LoggedAction) bool {
 		return reason(a) == 0 && a.First.Time >= since && a.First.Time < since+300
 	})
 	var all, active []string
@@ -150,24 +153,24 @@ func TestQueriesAgreeWithAModel(t *testing.T) {
 			write(t, l, records...)
 		}
 	}
-	grow(segmentLength + 1500)
-	m.compare(t, l)
+	grow(SegmentLength + 1500)
+	m.compare(t, query.Of(l))
 	must(l.Rotate())
 	grow(500)
 	must(l.Rotate())
-	grow(segmentLength + 1000)
-	m.compare(t, l)
+	grow(SegmentLength + 1000)
+	m.compare(t, query.Of(l))
 	for range 30 {
 		want := m.actions[m.rng.IntN(len(m.actions))]
-		equal(t, "by ID", summary(must(l.Action(idOf(want.First)))), summary(want))
-		if a := Attempt(want); len(a.RequestId) > 0 {
-			equal(t, "by request ID", summary(must(l.Request(a.RunId, a.RequestId))), summary(want))
+		equal(t, "by ID", summary(must(query.Of(l).Action(idOf(want.First)))), summary(want))
+		if a := query.Attempt(want); len(a.RequestId) > 0 {
+			equal(t, "by request ID", summary(must(query.Of(l).Request(a.RunId, a.RequestId))), summary(want))
 		}
 	}
 	for id := range m.runs {
 		equal(t, "by token", must(l.RunByToken(tokenHash(id))).GetCreated().GetRunId(), id)
 	}
-	if must(l.Action(uuid.New())) != nil || must(l.Request("run-0", []byte("unused"))) != nil || must(l.Run("nobody")) != nil || must(l.RunByToken(nil)) != nil {
+	if must(query.Of(l).Action(uuid.New())) != nil || must(query.Of(l).Request("run-0", []byte("unused"))) != nil || must(l.Run("nobody")) != nil || must(l.RunByToken(nil)) != nil {
 		t.Error("found what was never recorded")
 	}
 	check(t, l.Close())
@@ -175,7 +178,7 @@ func TestQueriesAgreeWithAModel(t *testing.T) {
 
 	check(t, open(t, dir).Close())
 	m.restart()
-	files := must(OpenFiles(Paths(dir, current(dir)), keysOf(dir)))
+	files := must(query.OpenFiles(query.Paths(dir, current(dir)), keysOf(dir)))
 	defer files.Close()
 	m.compare(t, files)
 }
@@ -192,7 +195,7 @@ func TestRunsAreListedAcrossPages(t *testing.T) {
 	write(t, l, records[:2400]...)
 	must(l.Rotate())
 	write(t, l, records[2400:]...)
-	check(t, l.Runs(false, func(r *gwv1.RunState) error { got = append(got, r.Created.RunId); return nil }))
+	check(t, query.Of(l).Runs(false, func(r *gwv1.RunState) error { got = append(got, r.Created.RunId); return nil }))
 	equal(t, "runs", got, slices.Sorted(slices.Values(want)))
 }
 
@@ -203,9 +206,9 @@ func TestFollowCrossesRotation(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	seen, done := make(chan *gwv1.LoggedAction), make(chan error)
 	go func() {
-		done <- l.Actions(ctx, &gwv1.ListActionsRequest{Follow: true, RunId: "a"}, func(action *gwv1.LoggedAction) error { seen <- action; return nil })
+		done <- query.Of(l).Actions(ctx, &gwv1.ListActionsRequest{Follow: true, RunId: "a"}, func(action *gwv1.LoggedAction) error { seen <- action; return nil })
 	}()
-	equal(t, "first", Outcome(<-seen), gwv1.Outcome_OUTCOME_RUNNING)
+	equal(t, "first", query.Outcome(<-seen), gwv1.Outcome_OUTCOME_RUNNING)
 	write(t, l, refused("b", gwv1.Reason_REASON_POLICY_DENIED), expired("a"), late)
 	must(l.Rotate())
 	write(t, l, ended(long))
@@ -222,19 +225,19 @@ func TestAQueryOutlivesTheFileItReads(t *testing.T) {
 	l := open(t, t.TempDir())
 	for range 2 {
 		var records []*gwv1.Record
-		for range segmentLength {
+		for range SegmentLength {
 			records = append(records, refused("", gwv1.Reason_REASON_UNAUTHENTICATED))
 		}
 		write(t, l, records...)
 	}
-	old, count := l.volume, 0
-	check(t, l.Actions(t.Context(), nil, func(*gwv1.LoggedAction) error {
+	count := 0
+	check(t, query.Of(l).Actions(t.Context(), nil, func(*gwv1.LoggedAction) error {
 		if count++; count > 1 {
 			return nil
 		}
-		return errors.Join(os.Remove(must(l.Rotate())), old.db.Close())
+		return os.Remove(must(l.Rotate()))
 	}))
-	equal(t, "actions", count, 2*segmentLength)
+	equal(t, "actions", count, 2*SegmentLength)
 }
 
 func TestLogsOfSeveralNodesMergeByTime(t *testing.T) {
@@ -245,9 +248,9 @@ func TestLogsOfSeveralNodesMergeByTime(t *testing.T) {
 	}
 	a, b := stoppedLog(t, created("shared"), at(1), at(4)), stoppedLog(t, created("shared"), at(2), at(3), expired("shared"))
 	paths, keys := []string{current(a), current(b)}, append(keysOf(a), keysOf(b)...)
-	_, err := OpenFiles(paths, keys[:1])
+	_, err := query.OpenFiles(paths, keys[:1])
 	wantError(t, err, "not signed by the given key")
-	files := must(OpenFiles(paths, keys))
+	files := must(query.OpenFiles(paths, keys))
 	defer files.Close()
 	var times []int64
 	check(t, files.Actions(t.Context(), &gwv1.ListActionsRequest{Until: &timestamppb.Timestamp{Seconds: 1e11}}, func(action *gwv1.LoggedAction) error {
@@ -257,11 +260,11 @@ func TestLogsOfSeveralNodesMergeByTime(t *testing.T) {
 	equal(t, "times", times, []int64{1, 2, 3, 4})
 	equal(t, "refusals", must(files.Run("shared")).Counts.Refused, 4)
 	check(t, files.Runs(true, func(*gwv1.RunState) error { return errors.New("a run that ended on one node is active") }))
-	equal(t, "logs", len(wantOK(t, must(Verify(t.Context(), paths, VerifyOptions{Keys: keys}))).Logs), 2)
+	equal(t, "logs", len(wantOK(t, must(verify.Check(t.Context(), paths, verify.Options{Keys: keys}))).Logs), 2)
 }
 
 func TestAnotherLogsSealedFileIsNotListed(t *testing.T) {
 	l := open(t, t.TempDir())
 	check(t, os.Rename(current(stoppedLog(t, story()...)), must(l.Rotate())))
-	wantError(t, l.Actions(t.Context(), nil, func(*gwv1.LoggedAction) error { return nil }), "belongs to another log")
+	wantError(t, query.Of(l).Actions(t.Context(), nil, func(*gwv1.LoggedAction) error { return nil }), "belongs to another log")
 }

@@ -2,10 +2,10 @@ package audit
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -13,65 +13,95 @@ import (
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/sys/unix"
 
+	"gw/audit/internal/boltread"
+	"gw/audit/internal/logfile"
 	gwv1 "gw/proto/gw/v1"
 )
 
-// sealedName holds the number of the file's first record, so names sort in the log's order.
-const sealedName = "audit-%012d.db"
+const (
+	// requestsPerRecord keeps a Carried record to a few pages.
+	requestsPerRecord = 128
+	// baseBucket holds the size with which a file began, from which RotateAt counts.
+	baseBucket boltread.Bucket = "base"
+)
 
-// requestsPerRecord keeps a Carried record to a few pages.
-const requestsPerRecord = 128
-
-// Rotate seals the current file, and begins the next with all that it must know. Commits wait meanwhile.
+// Rotate seals the current file, and begins the next with what is active. Commits wait only for that.
 func (l *Log) Rotate() (sealed string, err error) {
 	err = l.betweenCommits(func(w *writer) (err error) {
 		sealed, err = w.rotate()
 		return err
 	})
+	if err == nil {
+		_ = l.ended.catchUp() // The background tries again, and reports.
+	}
 	return sealed, err
 }
 
-// rotate builds the next file aside, gives the current one its second name, and renames the next over
-// it. Only that rename changes the log: a crash before it leaves litter that undoRotation removes.
+// rotate builds the next file aside, gives the current one its other names, and renames the next over
+// it. Only that rename changes the log: a crash before it leaves litter that the next start removes.
 func (w *writer) rotate() (string, error) {
-	old, sealed := w.volume, w.path(fmt.Sprintf(sealedName, w.volume.first))
+	// The folder is opened first, so that nothing after the rename can lack a descriptor.
+	dir, err := os.Open(w.options.Dir)
+	if err != nil {
+		return "", notRotated(err)
+	}
+	defer dir.Close()
 	next, err := w.buildNext()
+	old := w.current
+	sealed, pending := w.path(fmt.Sprintf(logfile.SealedName, old.first)), w.path(fmt.Sprintf(logfile.PendingName, old.first))
+	var reader *logfile.File
 	if err == nil {
-		if err = os.Link(w.path(CurrentFile), sealed); err == nil {
-			err = syncDir(w.options.Dir)
-		}
+		reader, err = w.Current()
 	}
 	if err == nil {
-		// Readers open the current file by name, under the lock.
+		err = reader.Settle()
+	}
+	if err == nil {
+		err = errors.Join(os.Link(w.path(CurrentFile), sealed), os.Link(w.path(CurrentFile), pending), dir.Sync())
+	}
+	if err == nil {
 		w.mu.Lock()
 		if err = os.Rename(w.path(nextFile), w.path(CurrentFile)); err == nil {
-			w.volume, w.ahead, w.committed, w.head, w.size = next.volume, next.state, next.twin, next.volume.head, next.volume.used
-			_ = flock(old.file, unix.LOCK_UN)
+			w.current, w.ahead, w.committed, w.head, w.size = next.current, next.state, next.committed, next.head, next.used
+			// Readers may open the sealed file from here on.
+			_ = unix.Flock(int(old.file.Fd()), unix.LOCK_UN)
+			reader.Path = sealed
+			w.ended.add(reader)
 		}
 		w.mu.Unlock()
 	}
 	if err != nil {
 		if next != nil {
-			_ = next.volume.db.Close()
+			_ = next.db.Close()
+		}
+		if reader != nil {
+			_ = reader.Close()
 		}
 		if errors.Is(err, errUnsure) {
 			w.report(err)
 		}
-		return "", fmt.Errorf("the log was not rotated, and goes on in its current file: %w", errors.Join(err, w.undoRotation()))
+		return "", notRotated(errors.Join(err, w.undoRotation()))
 	}
-	w.rotateAt = w.volume.used + w.options.RotateAt
-	if err := syncDir(w.options.Dir); err != nil {
+	w.rotateAt = w.current.used + w.options.RotateAt
+	if err := dir.Sync(); err != nil {
 		w.report(unwritable(unsure(err)))
 	}
 	_ = old.file.Truncate(old.used) // It only gives the reserve back.
 	_ = old.db.Close()
+	notify(w.rotated)
 	return sealed, w.broken
 }
 
+func notRotated(err error) error {
+	return fmt.Errorf("the log was not rotated, and goes on in its current file: %w", err)
+}
+
 func (w *writer) undoRotation() error {
-	if sealed := w.path(fmt.Sprintf(sealedName, w.volume.first)); sameFile(sealed, w.path(CurrentFile)) {
-		if err := os.Remove(sealed); err != nil {
-			return err
+	for _, name := range []string{logfile.SealedName, logfile.PendingName} {
+		if link := w.path(fmt.Sprintf(name, w.current.first)); sameFile(link, w.path(CurrentFile)) {
+			if err := os.Remove(link); err != nil {
+				return err
+			}
 		}
 	}
 	return os.RemoveAll(w.path(nextFile))
@@ -81,70 +111,105 @@ func (w *writer) buildNext() (*builder, error) {
 	if w.failed != nil {
 		return nil, w.failed
 	}
+	if len(w.ended.waiting()) >= maxPending {
+		return nil, fmt.Errorf("the runs of %d sealed files have yet to be copied to %s, which a backup or a full disk holds up", maxPending, w.ended.path())
+	}
+	if err := w.keepFiles(true); err != nil {
+		return nil, err
+	}
 	if err := w.indexTail(); err != nil {
 		return nil, err
 	}
-	old := w.volume
-	b, err := beginFile(w.path(nextFile), old.signer, old.now, old.head, w.key.text)
+	old := w.current
+	b, err := beginFile(w.path(nextFile), old.signer, old.now, old.head, w.key.String())
 	if err != nil {
 		return nil, err
 	}
-	if err := old.pin(old.file, func(t *tree) error { return w.ahead.carryOver(t, b.carry) }); err != nil {
+	if err := old.view(func(t *boltread.Tree) error { return b.carryOver(w.ahead, t) }); err != nil {
 		return b, err
 	}
-	if err := b.volume.makeRoom(w.reserve()); err != nil {
+	if err := b.finish(); err != nil {
 		return b, err
 	}
-	return b, b.finish()
+	return b, b.makeRoom(w.reserve())
 }
 
-// carryOver lists what the next file must know. The state must have no tail.
-func (s *state) carryOver(t *tree, carry func(*gwv1.Carried) error) error {
-	if s.lockdown != nil {
-		if err := carry(&gwv1.Carried{Item: &gwv1.Carried_Lockdown{Lockdown: s.lockdown}}); err != nil {
-			return err
-		}
-	}
-	err := t.each(runsBucket, nil, func(id, stored []byte) error {
-		r, err := decodeRun(stored)
-		if err != nil {
-			return err
-		}
-		if err := carry(&gwv1.Carried{Item: &gwv1.Carried_Run{Run: r}}); err != nil || r.Ended != nil {
-			return err
-		}
-		return carryRequests(t, string(id), carry)
-	})
+// builder writes the beginning of a file that is not yet part of the log.
+type builder struct {
+	*current
+	state, committed *logfile.State
+}
+
+func beginFile(path string, signer note.Signer, now func() time.Time, previous Checkpoint, publicKey string) (*builder, error) {
+	fixed := []boltread.Bucket{logfile.RecordsBucket, logfile.HeadBucket, baseBucket}
+	d, err := createDatabase(path, slices.Concat(fixed, logfile.GrowingBuckets, logfile.StateBuckets)...)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for _, action := range s.runningInOrder() {
-		record, err := t.record(action.Seq)
+	// finish syncs once, before anything depends on the file.
+	d.db.NoSync, d.db.NoGrowSync = true, true
+	b := &builder{current: &current{database: d, signer: signer, now: now, first: previous.Records + 1, head: previous}, state: logfile.NewState(d.get)}
+	b.begin()
+	opened := &gwv1.LogOpened{LogId: previous.LogID, PublicKey: publicKey, PreviousCheckpoint: previous.Text}
+	if err := b.add(&gwv1.Record{Event: &gwv1.Record_LogOpened{LogOpened: opened}}); err != nil {
+		return nil, errors.Join(err, d.db.Close())
+	}
+	return b, nil
+}
+
+// carryOver adds what is still active in a file's state, which must have no tail.
+func (b *builder) carryOver(s *logfile.State, t *boltread.Tree) error {
+	if s.Lockdown != nil {
+		if err := b.carry(&gwv1.Carried{Item: &gwv1.Carried_Lockdown{Lockdown: s.Lockdown}}); err != nil {
+			return err
+		}
+	}
+	for _, id := range s.Unfinished() {
+		run, err := s.CopyOfRun(id)
+		if err == nil {
+			err = b.carry(&gwv1.Carried{Item: &gwv1.Carried_Run{Run: run}})
+		}
+		if err == nil && run.Ended == nil {
+			err = b.carryRequests(t, id)
+		}
 		if err != nil {
 			return err
 		}
-		if err := carry(&gwv1.Carried{Item: &gwv1.Carried_Running{Running: beginning(record)}}); err != nil {
-			return err
+	}
+	for _, action := range s.RunningInOrder() {
+		for _, seq := range append([]uint64{action.Seq}, action.Steps...) {
+			record, err := logfile.ReadRecord(t, seq)
+			if err != nil {
+				return err
+			}
+			carried := &gwv1.Carried{Item: &gwv1.Carried_Running{Running: logfile.Beginning(record)}}
+			if seq != action.Seq {
+				carried.Item = &gwv1.Carried_Step{Step: logfile.Step(record)}
+			}
+			if err := b.carry(carried); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func carryRequests(t *tree, runID string, carry func(*gwv1.Carried) error) error {
+func (b *builder) carryRequests(t *boltread.Tree, runID string) error {
 	var requests []*gwv1.UsedRequest
 	flush := func() error {
 		used := &gwv1.UsedRequests{RunId: runID, Requests: requests}
 		requests = nil
-		return carry(&gwv1.Carried{Item: &gwv1.Carried_Requests{Requests: used}})
+		return b.carry(&gwv1.Carried{Item: &gwv1.Carried_Requests{Requests: used}})
 	}
-	prefix := runKey(runID, nil)
-	err := t.each(requestsBucket, prefix, func(key, stored []byte) error {
+	prefix := logfile.RunKey(runID, nil)
+	err := t.Each(logfile.RequestsBucket, prefix, func(key, stored []byte) error {
 		requestID, ok := bytes.CutPrefix(key, prefix)
 		if !ok {
-			return errStop
+			return boltread.ErrStop
 		}
-		request, err := decodeRequest(requestID, stored)
-		if requests = append(requests, request); err != nil || len(requests) < requestsPerRecord {
+		request, err := logfile.DecodeRequest(requestID, stored)
+		requests = append(requests, request)
+		if err != nil || len(requests) < requestsPerRecord {
 			return err
 		}
 		return flush()
@@ -155,89 +220,48 @@ func carryRequests(t *tree, runID string, carry func(*gwv1.Carried) error) error
 	return flush()
 }
 
-// builder writes the beginning of a file that is not yet part of the log.
-type builder struct {
-	volume      *volume
-	state, twin *state
-	records     []*gwv1.Record
-	size        int
-}
-
-func beginFile(path string, signer note.Signer, now func() time.Time, previous Checkpoint, publicKey string) (*builder, error) {
-	if err := os.WriteFile(path, nil, 0o600); err != nil {
-		return nil, err
-	}
-	v, err := openVolume(path, signer, now)
-	if err != nil {
-		return nil, err
-	}
-	// finish syncs once, before anything depends on the file.
-	v.db.NoSync, v.db.NoGrowSync = true, true
-	v.first, v.head = previous.Records+1, previous
-	err = v.update(func(tx *bolt.Tx) error {
-		for _, name := range slices.Concat([]bucket{recordsBucket, headBucket}, growingBuckets, stateBuckets) {
-			if _, err := tx.CreateBucket([]byte(name)); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	b := &builder{volume: v, state: newState(v.get), twin: newState(v.get)}
-	if err == nil {
-		opened := &gwv1.LogOpened{LogId: previous.LogID, PublicKey: publicKey, PreviousCheckpoint: previous.Text}
-		err = b.add(&gwv1.Record{Event: &gwv1.Record_LogOpened{LogOpened: opened}})
-	}
-	if err != nil {
-		return nil, errors.Join(err, v.db.Close())
-	}
-	return b, nil
-}
-
 func (b *builder) carry(carried *gwv1.Carried) error {
 	return b.add(&gwv1.Record{Event: &gwv1.Record_Carried{Carried: carried}})
 }
 
 func (b *builder) add(record *gwv1.Record) error {
-	record.Seq, record.Time = b.volume.head.Records+uint64(len(b.records))+1, b.volume.now().UnixNano()
-	if err := b.state.apply(record); err != nil {
+	record.Time = b.now().UnixNano()
+	if err := b.stage(b.state, record); err != nil || len(b.buffer) < 1<<20 {
 		return err
-	}
-	b.records, b.size = append(b.records, record), b.size+storedSize(record)
-	if b.size < 1<<20 {
-		return nil
 	}
 	return b.flush()
 }
 
 func (b *builder) flush() error {
-	if len(b.records) == 0 {
+	if len(b.staged) == 0 {
 		return nil
 	}
-	if err := b.volume.append(b.records, b.size); err != nil {
+	if err := b.commit(); err != nil {
 		return err
 	}
-	b.records, b.size = nil, 0
-	defer b.state.closeSegment()
-	return b.volume.writeIndex(b.state.segmentEntries())
+	b.begin()
+	defer b.state.CloseSegment()
+	return b.writeIndex(b.state.SegmentEntries())
 }
 
-func (b *builder) finish() error {
+func (b *builder) finish() (err error) {
 	if err := b.flush(); err != nil {
 		return err
 	}
-	b.volume.db.NoSync, b.volume.db.NoGrowSync = false, false
-	return errors.Join(b.volume.pin(b.volume.file, b.twin.resume), b.volume.file.Sync())
+	b.db.NoSync, b.db.NoGrowSync = false, false
+	// This commit's syncs cover the whole file.
+	err = b.update(func(tx *bolt.Tx) error {
+		return tx.Bucket([]byte(baseBucket)).Put([]byte(logfile.OnlyKey), binary.AppendVarint(nil, b.used))
+	})
+	if err == nil {
+		b.committed, err = b.load()
+	}
+	return err
 }
 
-// sealedFiles finds the sealed files in a folder, by the number of their first record.
-func sealedFiles(dir string) map[uint64]string {
-	entries, _ := os.ReadDir(dir) // Sealed files are optional, and an admin need not be able to see them.
-	found := map[uint64]string{}
-	for _, e := range entries {
-		var first uint64
-		if _, err := fmt.Sscanf(e.Name(), sealedName, &first); err == nil && e.Name() == fmt.Sprintf(sealedName, first) {
-			found[first] = filepath.Join(dir, e.Name())
-		}
-	}
-	return found
+// base returns the size with which the file began, or 0 in format 1.
+func (c *current) base() int64 {
+	stored, _ := c.get(baseBucket, []byte(logfile.OnlyKey)) // At worst the file is sealed early.
+	size, _ := binary.Varint(stored)
+	return min(size, c.used)
 }

@@ -1,4 +1,4 @@
-package audit
+package audit_test
 
 import (
 	"os"
@@ -7,6 +7,9 @@ import (
 
 	"github.com/google/uuid"
 
+	. "gw/audit"
+	"gw/audit/query"
+	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -14,7 +17,7 @@ import (
 func snapshotDuring(t *testing.T, l *Log, work func()) (string, error) {
 	file := must(os.Create(filepath.Join(t.TempDir(), "copy.db")))
 	defer file.Close()
-	return file.Name(), l.Snapshot(&delayedWriter{file, work})
+	return file.Name(), query.Of(l).Snapshot(&delayedWriter{file, work})
 }
 
 type delayedWriter struct {
@@ -60,18 +63,18 @@ func TestASnapshotStallsAndBloatsNothing(t *testing.T) {
 			}
 		})
 		check(t, err)
-		options := VerifyOptions{Keys: keysOf(dir), Checkpoints: []Checkpoint{head}}
-		equal(t, "records", wantOK(t, must(Verify(t.Context(), Paths(dir, copied), options))).Records, head.Records)
+		options := verify.Options{Keys: keysOf(dir), Checkpoints: []Checkpoint{head}}
+		equal(t, "records", wantOK(t, must(verify.Check(t.Context(), query.Paths(dir, copied), options))).Records, head.Records)
 		write(t, l, created("last"))
-		equal(t, "actions", len(list(t, l, nil)), 8000)
+		equal(t, "actions", len(list(t, query.Of(l), nil)), 8000)
 		check(t, l.Close())
 		wantOK(t, verifyDir(t, dir))
 	}
 }
 
 func TestAStalledSnapshotIsGivenUp(t *testing.T) {
-	defer func(patience int) { snapshotPatience = patience }(snapshotPatience)
-	snapshotPatience = 0
+	defer func(limit int) { *MaxHeldSegments = limit }(*MaxHeldSegments)
+	*MaxHeldSegments = 0
 	l := open(t, t.TempDir())
 	_, err := snapshotDuring(t, l, func() { churn(t, l) })
 	wantError(t, err, "given up")

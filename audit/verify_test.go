@@ -1,7 +1,8 @@
-package audit
+package audit_test
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -17,6 +18,11 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	. "gw/audit"
+	"gw/audit/internal/boltread"
+	"gw/audit/internal/logfile"
+	"gw/audit/query"
+	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -26,12 +32,14 @@ func edit(t testing.TB, path string, change func(*bolt.Tx) error) {
 	check(t, errors.Join(db.Update(change), db.Close()))
 }
 
-func in(tx *bolt.Tx, name bucket) *bolt.Bucket { return tx.Bucket([]byte(name)) }
+func in(tx *bolt.Tx, name boltread.Bucket) *bolt.Bucket { return tx.Bucket([]byte(name)) }
 
 func storedRecords(t testing.TB, path string) (stored [][]byte) {
-	f := must(openFile(path))
+	f := must(logfile.Open(path))
 	defer f.Close()
-	check(t, f.still.stored(f.first, f.head.Records, func(_ uint64, record []byte) error { stored = append(stored, record); return nil }))
+	check(t, f.View(func(t *boltread.Tree) error {
+		return logfile.EachStored(t, f.First, f.Head.Records, func(_ uint64, record []byte) error { stored = append(stored, record); return nil })
+	}))
 	return stored
 }
 
@@ -43,21 +51,21 @@ func signerOf(dir string) note.Signer {
 func forge(t testing.TB, dir string, stored ...func(seq uint64, previous []byte) []byte) {
 	signer := signerOf(dir)
 	edit(t, current(dir), func(tx *bolt.Tx) error {
-		head := must(ParseCheckpoint(string(in(tx, headBucket).Get([]byte(onlyKey)))))
+		head := must(ParseCheckpoint(string(in(tx, logfile.HeadBucket).Get([]byte(logfile.OnlyKey)))))
 		for _, build := range stored {
 			head.Records++
-			record := build(head.Records, head.hash[:])
-			head.hash = sha256.Sum256(record)
-			check(t, in(tx, recordsBucket).Put(seqKey(head.Records), record))
+			record := build(head.Records, head.Hash[:])
+			head.Hash = sha256.Sum256(record)
+			check(t, in(tx, logfile.RecordsBucket).Put(logfile.SeqKey(head.Records), record))
 		}
-		return errors.Join(head.sign(signer, time.Now()), in(tx, headBucket).Put([]byte(onlyKey), []byte(head.Text)))
+		return errors.Join(head.Sign(signer, time.Now()), in(tx, logfile.HeadBucket).Put([]byte(logfile.OnlyKey), []byte(head.Text)))
 	})
 }
 
 func linked(record *gwv1.Record) func(uint64, []byte) []byte {
 	return func(seq uint64, previous []byte) []byte {
-		record.Version, record.Seq, record.PrevHash = max(record.Version, 1), seq, previous
-		return encode(record)
+		record.Version, record.Seq, record.PrevHash = cmp.Or(record.Version, logfile.Version), seq, previous
+		return logfile.Encode(record)
 	}
 }
 
@@ -66,21 +74,21 @@ func TestVerifyCountsAndSaysWhatItCannotProve(t *testing.T) {
 	report := wantOK(t, verifyDir(t, dir))
 	equal(t, "fingerprint", report.Logs[0].Fingerprint, keysOf(dir)[0].Fingerprint())
 	report.Logs = nil
-	equal(t, "report", *report, Report{
+	equal(t, "report", *report, verify.Report{
 		OK: true, Records: 9, Runs: 1, Started: 2, Refused: 5, RefusedAfterEnd: 5, CutOff: 1, CutOffByEnd: 1, Problems: []string{},
 		NotProved: []string{"without a checkpoint kept elsewhere, a rollback, or a rewrite by the key's holder, cannot be seen"},
 	})
 	other := keysOf(stoppedLog(t))
-	wantProblem(t, must(Verify(t.Context(), []string{current(dir)}, VerifyOptions{Keys: other})), "not signed by the given key")
-	wantProblem(t, must(Verify(t.Context(), []string{current(dir)}, VerifyOptions{})), "not signed by the given key")
-	wantProblem(t, must(Verify(t.Context(), nil, VerifyOptions{Keys: other})), "no file to verify")
+	wantProblem(t, must(verify.Check(t.Context(), []string{current(dir)}, verify.Options{Keys: other})), "not signed by the given key")
+	wantProblem(t, must(verify.Check(t.Context(), []string{current(dir)}, verify.Options{})), "not signed by the given key")
+	wantProblem(t, must(verify.Check(t.Context(), nil, verify.Options{Keys: other})), "no file to verify")
 }
 
 func TestEveryChangedByteOfARecordIsNamed(t *testing.T) {
 	t.Parallel()
 	dir := stoppedLog(t, story()...)
 	var whole bytes.Buffer
-	check(t, SnapshotFile(current(dir), &whole))
+	check(t, query.SnapshotFile(current(dir), &whole))
 	check(t, os.WriteFile(current(dir), whole.Bytes(), 0o600))
 	file := must(os.OpenFile(current(dir), os.O_WRONLY, 0))
 	defer file.Close()
@@ -111,11 +119,11 @@ func TestEveryDroppedSwappedOrRepeatedRecordIsRejected(t *testing.T) {
 	original := storedRecords(t, current(dir))
 	store := func(records [][]byte) {
 		edit(t, current(dir), func(tx *bolt.Tx) error {
-			check(t, tx.DeleteBucket([]byte(recordsBucket)))
-			b := must(tx.CreateBucket([]byte(recordsBucket)))
+			check(t, tx.DeleteBucket([]byte(logfile.RecordsBucket)))
+			b := must(tx.CreateBucket([]byte(logfile.RecordsBucket)))
 			for i, record := range records {
 				if record != nil {
-					check(t, b.Put(seqKey(uint64(i+1)), record))
+					check(t, b.Put(logfile.SeqKey(uint64(i+1)), record))
 				}
 			}
 			return nil
@@ -164,8 +172,8 @@ func senseless() map[string]*gwv1.Record {
 		`run "run-1" ends twice`:                  expired("run-1"),
 		"ends, but it is not running":             ended(started("active", "")),
 		`uses the request ID "once" twice`:        started("active", "once"),
-		"the request ID is longer":                started("active", strings.Repeat("x", maxRequestID+1)),
-		"lacks a valid ID":                        created(strings.Repeat("x", maxRunID+1)),
+		"the request ID is longer":                started("active", strings.Repeat("x", logfile.MaxRequestID+1)),
+		"lacks a valid ID":                        created(strings.Repeat("x", logfile.MaxRunID+1)),
 		"token hash or deadline":                  endless,
 		"ends without a cause":                    causeless,
 		"the file begins twice":                   {Event: &gwv1.Record_LogOpened{LogOpened: &gwv1.LogOpened{}}},
@@ -203,7 +211,7 @@ func TestNonsenseThatNeedsItsPlaceIsRejected(t *testing.T) {
 	wantProblem(t, verifyDir(t, first), "carried into the middle")
 
 	forge(t, versionless, func(seq uint64, previous []byte) []byte {
-		return encode(&gwv1.Record{Seq: seq, PrevHash: previous, Event: locked().Event})
+		return logfile.Encode(&gwv1.Record{Seq: seq, PrevHash: previous, Event: locked().Event})
 	})
 	wantProblem(t, verifyDir(t, versionless), "record 2 is malformed")
 
@@ -241,7 +249,7 @@ func TestTheWriterRefusesWhatVerifyWouldReject(t *testing.T) {
 
 func TestANewerFormatIsRefused(t *testing.T) {
 	newer := created("a")
-	newer.Version = 2
+	newer.Version = logfile.Version + 1
 	unknownEvent := func(seq uint64, previous []byte) []byte {
 		return protowire.AppendBytes(protowire.AppendTag(linked(new(gwv1.Record))(seq, previous), 900, protowire.BytesType), nil)
 	}
@@ -249,7 +257,7 @@ func TestANewerFormatIsRefused(t *testing.T) {
 		dir := stoppedLog(t)
 		forge(t, dir, record)
 		wantProblem(t, verifyDir(t, dir), "it needs a newer gw")
-		if _, err := Open(Options{Dir: dir}); !errors.Is(err, ErrNewerFormat) || strings.Contains(err.Error(), "moving") {
+		if _, err := Open(Options{Dir: dir, Verify: verify.AtStart}); !errors.Is(err, ErrNewerFormat) || strings.Contains(err.Error(), "moving") {
 			t.Fatalf("got %v, want only the advice to upgrade", err)
 		}
 	}
@@ -265,16 +273,18 @@ func TestEveryIndexEntryIsChecked(t *testing.T) {
 	write(t, l, ended(long))
 	sealed := must(l.Rotate())
 	check(t, l.Close())
-	whole, verify := must(os.ReadFile(sealed)), func() *Report { return must(Verify(t.Context(), []string{sealed}, VerifyOptions{Keys: keysOf(dir)})) }
-	wantOK(t, verify())
-	for _, name := range slices.Concat(growingBuckets, stateBuckets, []bucket{headBucket}) {
+	whole, verifyWith := must(os.ReadFile(sealed)), func() *verify.Report {
+		return must(verify.Check(t.Context(), []string{sealed}, verify.Options{Keys: keysOf(dir)}))
+	}
+	wantOK(t, verifyWith())
+	for _, name := range slices.Concat(logfile.GrowingBuckets, logfile.StateBuckets, []boltread.Bucket{logfile.HeadBucket}) {
 		var changes []func(*bolt.Bucket) error
 		edit(t, sealed, func(tx *bolt.Tx) error {
 			return in(tx, name).ForEach(func(key, value []byte) error {
 				key, changed := bytes.Clone(key), bytes.Clone(value)
 				changed[len(changed)-1] ^= 1
 				changes = append(changes, func(b *bolt.Bucket) error { return b.Delete(key) }, func(b *bolt.Bucket) error { return b.Put(key, changed) })
-				if name != headBucket {
+				if name != logfile.HeadBucket {
 					changes = append(changes, func(b *bolt.Bucket) error { return b.Put(append(key, 'x'), b.Get(key)) })
 				}
 				return nil
@@ -285,7 +295,7 @@ func TestEveryIndexEntryIsChecked(t *testing.T) {
 		}
 		for i, change := range changes {
 			edit(t, sealed, func(tx *bolt.Tx) error { return change(in(tx, name)) })
-			if verify().OK {
+			if verifyWith().OK {
 				t.Errorf("change %d to the %s bucket was accepted", i, name)
 			}
 			check(t, os.WriteFile(sealed, whole, 0o600))
@@ -296,7 +306,7 @@ func TestEveryIndexEntryIsChecked(t *testing.T) {
 func TestAFileWithoutAnIndexIsRejected(t *testing.T) {
 	dir := stoppedLog(t)
 	edit(t, current(dir), func(tx *bolt.Tx) error {
-		return errors.Join(in(tx, segmentsBucket).Delete(seqKey(1)), in(tx, resumeBucket).Delete([]byte(onlyKey)))
+		return errors.Join(in(tx, logfile.SegmentsBucket).Delete(logfile.SeqKey(1)), in(tx, logfile.ResumeBucket).Delete([]byte(logfile.OnlyKey)))
 	})
 	wantProblem(t, verifyDir(t, dir), `the "resume" index`)
 }
@@ -319,8 +329,8 @@ func TestCheckpointsCatchTheKeysHolder(t *testing.T) {
 	wantProblem(t, verifyDir(t, forked, early, kept), "record 3 is not the one that the checkpoint")
 
 	rebuilt := stoppedLog(t, created("a"), expired("a"))
-	options := VerifyOptions{Keys: append(keysOf(dir), keysOf(rebuilt)...), Checkpoints: []Checkpoint{kept}}
-	wantProblem(t, must(Verify(t.Context(), []string{current(rebuilt)}, options)), "the log was replaced")
+	options := verify.Options{Keys: append(keysOf(dir), keysOf(rebuilt)...), Checkpoints: []Checkpoint{kept}}
+	wantProblem(t, must(verify.Check(t.Context(), []string{current(rebuilt)}, options)), "the log was replaced")
 	edited := must(ParseCheckpoint(strings.Replace(kept.Text, "\n3\n", "\n2\n", 1)))
 	wantProblem(t, verifyDir(t, dir, edited), "not signed by the given key")
 	edited.Text = kept.Text
@@ -328,7 +338,7 @@ func TestCheckpointsCatchTheKeysHolder(t *testing.T) {
 
 	for _, anchor := range []Checkpoint{kept, headIn(t, current(rebuilt))} {
 		options.Checkpoints = []Checkpoint{anchor}
-		both := must(Verify(t.Context(), []string{current(dir), current(rebuilt)}, options))
+		both := must(verify.Check(t.Context(), []string{current(dir), current(rebuilt)}, options))
 		equal(t, "the anchor of two logs, with a checkpoint of one", wantOK(t, both).AnchoredThrough, 0)
 	}
 }
@@ -337,28 +347,28 @@ func TestCheckpointsCatchTheKeysHolder(t *testing.T) {
 func TestAKeyVouchesOnlyForItsOwnLog(t *testing.T) {
 	dir, other := stoppedLog(t), stoppedLog(t)
 	keys := append(keysOf(dir), keysOf(other)...)
-	verify := func(checkpoints []Checkpoint, paths ...string) *Report {
-		return must(Verify(t.Context(), paths, VerifyOptions{Keys: keys, Checkpoints: checkpoints}))
+	verifyWith := func(checkpoints []Checkpoint, paths ...string) *verify.Report {
+		return must(verify.Check(t.Context(), paths, verify.Options{Keys: keys, Checkpoints: checkpoints}))
 	}
 	head := resigned(other, headIn(t, current(dir)), func(*Checkpoint) {})
-	wantProblem(t, verify([]Checkpoint{head}, current(dir)), "signed by another key")
+	wantProblem(t, verifyWith([]Checkpoint{head}, current(dir)), "signed by another key")
 
 	sequel := beginAs(t, other, head)
-	wantProblem(t, verify(nil, current(dir), sequel), "one log and two keys")
-	_, err := OpenFiles([]string{current(dir), sequel}, keys)
+	wantProblem(t, verifyWith(nil, current(dir), sequel), "one log and two keys")
+	_, err := query.OpenFiles([]string{current(dir), sequel}, keys)
 	wantError(t, err, "one log and two keys")
 
 	storeHead(t, current(dir), head)
-	wantProblem(t, verify(nil, current(dir)), "names another log or key")
-	_, err = OpenFiles([]string{current(dir)}, keys)
+	wantProblem(t, verifyWith(nil, current(dir)), "names another log or key")
+	_, err = query.OpenFiles([]string{current(dir)}, keys)
 	wantError(t, err, "names another log or key")
 }
 
 func TestAFileMustFitTheHeadsAtItsEnds(t *testing.T) {
 	dir := stoppedLog(t, story()...)
 	head, rename := headIn(t, current(dir)), func(head *Checkpoint) { head.LogID = "another" }
-	verify := func(path string) *Report {
-		return must(Verify(t.Context(), []string{path}, VerifyOptions{Keys: keysOf(dir)}))
+	verifyWith := func(path string) *verify.Report {
+		return must(verify.Check(t.Context(), []string{path}, verify.Options{Keys: keysOf(dir)}))
 	}
 	for _, wrong := range []Checkpoint{
 		resigned(stoppedLog(t), head, func(*Checkpoint) {}),
@@ -367,40 +377,41 @@ func TestAFileMustFitTheHeadsAtItsEnds(t *testing.T) {
 	} {
 		previous := head
 		previous.Text = wrong.Text
-		wantProblem(t, verify(beginAs(t, dir, previous)), "does not hold the signed head of the file before")
+		wantProblem(t, verifyWith(beginAs(t, dir, previous)), "does not hold the signed head of the file before")
 	}
 	sequel := beginAs(t, dir, head)
-	wantOK(t, verify(sequel))
+	wantOK(t, verifyWith(sequel))
 	storeHead(t, sequel, head)
-	wantProblem(t, verify(sequel), "its first record is missing")
+	wantProblem(t, verifyWith(sequel), "its first record is missing")
 	storeHead(t, current(dir), resigned(dir, head, rename))
-	wantProblem(t, verify(current(dir)), "names another log or key")
+	wantProblem(t, verifyWith(current(dir)), "names another log or key")
 }
 
 // resigned changes a head, and signs it with the key in dir.
 func resigned(dir string, head Checkpoint, change func(*Checkpoint)) Checkpoint {
 	change(&head)
-	if err := head.sign(signerOf(dir), time.Now()); err != nil {
+	if err := head.Sign(signerOf(dir), time.Now()); err != nil {
 		panic(err)
 	}
 	return head
 }
 
 func storeHead(t testing.TB, path string, head Checkpoint) {
-	edit(t, path, func(tx *bolt.Tx) error { return in(tx, headBucket).Put([]byte(onlyKey), []byte(head.Text)) })
+	edit(t, path, func(tx *bolt.Tx) error {
+		return in(tx, logfile.HeadBucket).Put([]byte(logfile.OnlyKey), []byte(head.Text))
+	})
 }
 
 func headIn(t testing.TB, path string) Checkpoint {
-	f := must(openFile(path))
+	f := must(logfile.Open(path))
 	check(t, f.Close())
-	return f.head
+	return f.Head
 }
 
 // beginAs returns a file that follows a head, as the holder of the key in dir could write it.
 func beginAs(t testing.TB, dir string, previous Checkpoint) string {
 	path := filepath.Join(t.TempDir(), "sequel.db")
-	b := must(beginFile(path, signerOf(dir), time.Now, previous, keysOf(dir)[0].text))
-	check(t, errors.Join(b.finish(), b.volume.db.Close()))
+	check(t, BuildFile(path, signerOf(dir), previous, keysOf(dir)[0]))
 	return path
 }
 
@@ -408,7 +419,7 @@ func TestARequestIDIsUsedOnceAcrossSegments(t *testing.T) {
 	dir, first := t.TempDir(), started("a", "once")
 	l := open(t, dir)
 	write(t, l, created("a"), first, ended(first))
-	check(t, errors.Join(l.betweenCommits((*writer).indexTail), l.Close()))
+	check(t, errors.Join(l.IndexTail(), l.Close()))
 	forge(t, dir, linked(started("a", "once")))
 	wantProblem(t, verifyDir(t, dir), `run "a" uses the request ID "once" twice`)
 }

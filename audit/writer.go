@@ -1,11 +1,15 @@
 package audit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"strings"
+	"os"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
+	"gw/audit/internal/logfile"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -16,23 +20,38 @@ const (
 	reserveBase   = 512 << 10
 	reserveEach   = 2 << 10
 	retryInterval = 100 * time.Millisecond
+	// checkInterval is how soon an idle log notices that its files were moved.
+	checkInterval = 500 * time.Millisecond
+	// What chaining and bbolt add to a record, and bbolt to an entry of the index.
+	recordOverhead = 72
+	entryOverhead  = 16
 )
 
 // writer is the one goroutine that changes the log. It commits whatever is waiting.
 type writer struct {
 	*Log
 	// ahead runs one commit ahead of Log.committed, to vet each record before it is written.
-	ahead *state
+	ahead *logfile.State
 	// held are endings whose commit failed.
-	held     []*gwv1.Record
-	accepted []*gwv1.Record
-	// failed is the error of the last attempt, and broken one that no retry can mend.
-	failed, broken error
-	rotateAt       int64
+	held []*gwv1.Record
+	// failed is the error of the last attempt, broken one that no retry can mend, and misplaced that of keepFiles.
+	failed, broken, misplaced error
+	rotateAt                  int64
+	lock                      *os.File
+	keyInfo                   os.FileInfo
+	// marked is the last record that the lock file knows of.
+	marked uint64
 }
 
 func (w *writer) run() {
 	defer close(w.stopped)
+	stopCopying, copyingStopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(copyingStopped)
+		w.copyEndedRuns(stopCopying)
+	}()
+	check := time.NewTicker(checkInterval)
+	defer check.Stop()
 	var retry <-chan time.Time
 	var last pace
 	for closed := false; !closed; {
@@ -42,6 +61,12 @@ func (w *writer) run() {
 		select {
 		case <-w.wake:
 		case <-retry:
+		case <-check.C:
+			if w.failed == nil {
+				w.report(w.keepFiles(true))
+			}
+			w.mark()
+			continue
 		case errand := <-w.errands:
 			errand(w)
 			continue
@@ -62,11 +87,38 @@ func (w *writer) run() {
 	}
 	if len(w.held) > 0 {
 		w.closeErr = fmt.Errorf("%d endings were not recorded: %w", len(w.held), w.failed)
+	} else if w.broken == nil {
+		w.closeErr = w.keepFiles(true)
 	}
-	if !errors.Is(w.broken, errDamaged) {
-		w.closeErr = errors.Join(w.closeErr, w.volume.db.Close())
+	w.mark()
+	close(stopCopying)
+	w.closeErr = errors.Join(w.closeErr, w.closeFiles())
+	<-copyingStopped
+}
+
+func (w *writer) closeFiles() error {
+	err := w.ended.close()
+	if w.current != nil && !errors.Is(w.broken, errDamaged) {
+		err = errors.Join(err, w.current.db.Close())
 	}
-	w.closeErr = errors.Join(w.closeErr, release(w.lock))
+	return errors.Join(err, unlock(w.lock))
+}
+
+// copyEndedRuns does a rotation's slow half, and reports the first of a series of failures.
+func (l *Log) copyEndedRuns(stop <-chan struct{}) {
+	for failing := false; ; {
+		err := l.ended.catchUp()
+		if err != nil && !failing && !errors.Is(err, ErrClosed) && l.options.OnRotate != nil {
+			l.options.OnRotate("", fmt.Errorf("%s cannot be brought up to date; gw keeps trying: %w", l.ended.path(), err))
+		}
+		failing = err != nil
+		select {
+		case <-stop:
+			return
+		case <-l.rotated:
+		case <-time.After(checkInterval):
+		}
+	}
 }
 
 func (w *writer) report(err error) {
@@ -81,7 +133,7 @@ func (w *writer) report(err error) {
 }
 
 func (w *writer) reserve() int64 {
-	return reserveBase + reserveEach*int64(w.ahead.active+len(w.ahead.running))
+	return reserveBase + reserveEach*int64(w.ahead.Active+len(w.ahead.Running))
 }
 
 // commit gives each waiter its result, and returns the error that new actions would meet.
@@ -96,55 +148,122 @@ func (w *writer) commit(commits []*Commit) error {
 	}
 	size := 0
 	for _, c := range commits {
-		mendText(attemptOf(c.record))
-		size += storedSize(c.record)
+		size += proto.Size(c.record) + recordOverhead
+		if change := c.record.GetLockdownChanged(); change.GetLocked() && !exists(w.path(lockdownFile)) {
+			w.noteLockdown(change)
+		}
 	}
-	full := w.broken
-	if full == nil {
-		full = unwritable(w.volume.makeRoom(w.reserve() + int64(2*size+reserveEach*len(commits))))
+	refusal := w.broken
+	if refusal == nil {
+		refusal = w.keepFiles(false)
 	}
-	records := w.vet(commits, full)
+	if refusal != nil {
+		w.hold(commits, refusal)
+		return refusal
+	}
+	full := unwritable(w.current.makeRoom(w.reserve() + int64(2*size+reserveEach*len(commits))))
+	w.vet(commits, full)
+	records := w.current.staged
 	if len(records) == 0 && (full != nil || w.failed == nil) {
 		w.hold(commits, nil)
 		return full
 	}
-	if err := unwritable(w.volume.append(records, size)); err != nil {
+	if err := w.write(); err != nil {
 		w.hold(commits, err)
-		var reloadErr error
-		if w.ahead, reloadErr = w.reload(); reloadErr != nil {
-			return unsure(err)
-		}
 		return err
 	}
 	w.hold(commits, nil)
-	if err := w.publish(records); err != nil {
-		return unsure(err)
-	}
 	if w.options.OnCommit != nil && len(records) > 0 {
 		w.options.OnCommit(len(records), time.Since(began))
 	}
 	return full
 }
 
-// vet numbers the records that may be written, and fails the others.
-func (w *writer) vet(commits []*Commit, full error) []*gwv1.Record {
-	clear(w.accepted)
-	w.accepted = w.accepted[:0]
+// write commits the staged records, and shows them to readers.
+func (w *writer) write() error {
+	c := w.current
+	if err := unwritable(c.commit()); err != nil {
+		if errors.Is(err, errUnsure) {
+			return err
+		}
+		ahead, loadErr := c.load()
+		if loadErr != nil {
+			return unsure(err)
+		}
+		w.ahead = ahead
+		return err
+	}
+	// A commit to a file that left meanwhile counts only once the file is back.
+	if err := w.keepFiles(false); err != nil {
+		return unsure(err)
+	}
+	w.mu.Lock()
+	w.head, w.size = w.current.head, w.current.used
+	var err error
+	var lockdown *gwv1.LockdownChanged
+	runEnded := false
+	for _, record := range c.staged {
+		// A file that was put back has been loaded afresh.
+		if err == nil && w.current == c {
+			err = w.committed.Apply(record)
+		}
+		if change := record.GetLockdownChanged(); change != nil {
+			lockdown, w.lost = change, nil
+		}
+		runEnded = runEnded || record.GetRunEnded() != nil
+	}
+	w.mu.Unlock()
+	if lockdown != nil {
+		w.noteLockdown(lockdown)
+	}
+	if runEnded || lockdown != nil {
+		w.mark()
+	}
+	if err != nil {
+		return unsure(err)
+	}
+	return nil
+}
+
+// vet stages the records that may be written, and fails the others.
+func (w *writer) vet(commits []*Commit, full error) {
+	w.current.begin()
 	// Counts keep coming on a full disk, and must leave the reserve to what ends only once.
-	roomForCounts := w.volume.allocated-w.volume.used > w.reserve()-reserveBase/2
+	roomForCounts := w.current.allocated-w.current.used > w.reserve()-reserveBase/2
 	for _, c := range commits {
-		if full != nil && (w.broken != nil || !endsSomething(c.record) || c.record.GetRefusalsCounted() != nil && !roomForCounts) {
+		if full != nil && (!endsSomething(c.record) || c.record.GetRefusalsCounted() != nil && !roomForCounts) {
 			c.err = full
 			continue
 		}
-		c.record.Seq = w.ahead.tail.last + 1
-		if err := w.ahead.apply(c.record); err != nil {
-			c.record, c.err = nil, fmt.Errorf("the audit log refuses the record: %w", err)
-			continue
+		err := w.recall(c.record)
+		if err == nil {
+			err = w.current.stage(w.ahead, c.record)
 		}
-		w.accepted = append(w.accepted, c.record)
+		if err != nil {
+			c.record, c.err = nil, fmt.Errorf("the audit log refuses the record: %w", err)
+		}
 	}
-	return w.accepted
+}
+
+// recall brings a run that ended in an earlier file into this one, if the record is a refusal that counts against it.
+// It fails if the record would create that run again.
+func (w *writer) recall(record *gwv1.Record) error {
+	refused, counted, created := record.GetActionRefused(), record.GetRefusalsCounted(), record.GetRunCreated()
+	id := cmp.Or(refused.GetAttempt().GetRunId(), counted.GetRunId(), created.GetRunId())
+	if id == "" || w.ahead.Runs[id] != nil || logfile.OfNoRun(cmp.Or(refused.GetReason(), counted.GetReason())) {
+		return nil
+	}
+	if known, err := w.ahead.CopyOfRun(id); known != nil || err != nil {
+		return err
+	}
+	earlier, err := w.ended.run(id)
+	if earlier == nil {
+		return err
+	}
+	if created != nil {
+		return fmt.Errorf("run %q is created a second time", id)
+	}
+	return w.current.stage(w.ahead, &gwv1.Record{Time: record.Time, Event: &gwv1.Record_RunRecalled{RunRecalled: earlier}})
 }
 
 // hold gives the commit's error to those that have none yet, and keeps the endings that failed.
@@ -175,37 +294,19 @@ func (w *writer) hold(commits []*Commit, err error) {
 	}
 }
 
-func (w *writer) publish(records []*gwv1.Record) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.head, w.size = w.volume.head, w.volume.used
-	for _, record := range records {
-		if err := w.committed.apply(record); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// reload builds the state of the last commit from the file.
-func (w *writer) reload() (*state, error) {
-	s := newState(w.volume.get)
-	return s, w.volume.pin(w.volume.file, func(t *tree) error { return s.load(t, w.volume.first, w.volume.head) })
-}
-
 // maintain does what no caller waits for.
 func (w *writer) maintain() {
-	if w.ahead.tail.length() >= segmentLength {
-		w.ahead.tail.cut()
+	if w.ahead.Tail.Length() >= segmentLength {
+		w.ahead.Tail.Cut()
 	}
-	if waiting := w.ahead.tail.cuts; w.failed == nil && (waiting > snapshotPatience || waiting > 0 && w.volume.snapshots.Load() == 0) {
+	if waiting := w.ahead.Tail.Cuts; w.failed == nil && (waiting > maxHeldSegments || waiting > 0 && w.current.snapshots.Load() == 0) {
 		w.report(unwritable(w.indexTail()))
 	}
-	if w.failed == nil && w.volume.used >= w.rotateAt {
+	if w.failed == nil && w.current.used >= w.rotateAt {
 		sealed, err := w.rotate()
 		if err != nil {
 			// The current file can go on, and the next try may have the room that this one lacked.
-			w.rotateAt = w.volume.used + w.options.RotateAt/16
+			w.rotateAt = w.current.used + w.options.RotateAt/16
 		}
 		if w.options.OnRotate != nil {
 			w.options.OnRotate(sealed, err)
@@ -215,23 +316,24 @@ func (w *writer) maintain() {
 
 // indexTail brings the index up to the last record.
 func (w *writer) indexTail() error {
-	if w.ahead.tail.cut(); w.ahead.tail.cuts == 0 {
+	w.ahead.Tail.Cut()
+	if w.ahead.Tail.Cuts == 0 {
 		return nil
 	}
-	entries, size := w.ahead.segmentEntries(), 0
+	entries, size := w.ahead.SegmentEntries(), 0
 	for _, e := range entries {
-		size += 2 * (headerSize + len(e.key) + len(e.value))
+		size += 2 * (entryOverhead + len(e.Key) + len(e.Value))
 	}
-	if err := w.volume.makeRoom(w.reserve() + int64(size)); err != nil {
+	if err := w.current.makeRoom(w.reserve() + int64(size)); err != nil {
 		return err
 	}
-	if err := w.volume.writeIndex(entries); err != nil {
+	if err := w.current.writeIndex(entries); err != nil {
 		return err
 	}
-	w.ahead.closeSegment()
+	w.ahead.CloseSegment()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.committed.closeSegment()
+	w.committed.CloseSegment()
 	return nil
 }
 
@@ -243,21 +345,12 @@ func endsSomething(record *gwv1.Record) bool {
 	return record.GetLockdownChanged().GetLocked()
 }
 
-// mendText keeps one odd byte from a caller out of the fields that other readers of protobuf require to be UTF-8.
-func mendText(attempt *gwv1.Attempt) {
-	if attempt == nil {
-		return
-	}
-	for _, text := range []*string{&attempt.RunId, &attempt.Traceparent, &attempt.Rule} {
-		if valid := strings.ToValidUTF8(*text, "\uFFFD"); valid != *text {
-			*text = valid
-		}
-	}
-}
-
 func unwritable(err error) error {
-	if err == nil {
+	switch {
+	case err == nil:
 		return nil
+	case errors.Is(err, errUnsure):
+		return fmt.Errorf("the audit log cannot be written: %w", err)
 	}
-	return fmt.Errorf("the audit log cannot be written: %w", err)
+	return fmt.Errorf("the audit log cannot be written (%w); gw resumes by itself once its disk has room and works", err)
 }

@@ -1,4 +1,4 @@
-package audit
+package audit_test
 
 import (
 	"bufio"
@@ -19,6 +19,10 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
+	. "gw/audit"
+	"gw/audit/internal/logfile"
+	"gw/audit/query"
+	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -50,9 +54,9 @@ func awaitRecovery(l *Log) {
 func TestOneProcessWritesAndNobodyWaits(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir)
-	_, openErr := Open(Options{Dir: dir})
-	_, readErr := OpenFiles([]string{current(dir)}, nil)
-	_, verifyErr := Verify(t.Context(), []string{current(dir)}, VerifyOptions{})
+	_, openErr := Open(Options{Dir: dir, Verify: verify.AtStart})
+	_, readErr := query.OpenFiles([]string{current(dir)}, nil)
+	_, verifyErr := verify.Check(t.Context(), []string{current(dir)}, verify.Options{})
 	for _, err := range []error{openErr, readErr, verifyErr} {
 		if !errors.Is(err, ErrInUse) {
 			t.Errorf("got %v, want ErrInUse", err)
@@ -73,22 +77,21 @@ func TestAForkedChildKeepsNoLock(t *testing.T) {
 		t.Cleanup(func() { _ = unix.Close(fd) })
 	}
 	l := open(t, dir)
-	inherit(l.lock)
+	inherit(l.Lock())
 	check(t, l.Close())
-	files := must(OpenFiles([]string{current(dir)}, nil))
-	inherit(files.chains[0].newest().handle)
+	files := must(query.OpenFiles([]string{current(dir)}, nil))
 	check(t, errors.Join(files.Close(), open(t, dir).Close()))
 }
 
 func TestOddBytesAreRecorded(t *testing.T) {
 	l := open(t, t.TempDir())
 	record := refused("\xff"+strings.Repeat("x", 40_000), gwv1.Reason_REASON_UNKNOWN_RUN)
-	attemptOf(record).Target = []byte("GET /\xfe")
+	logfile.AttemptOf(record).Target = []byte("GET /\xfe")
 	write(t, l, record)
 	must(l.Rotate())
-	action := must(l.Action(idOf(record)))
+	action := must(query.Of(l).Action(idOf(record)))
 	must(proto.Marshal(action))
-	equal(t, "target", Info(action).Target, "GET /\uFFFD")
+	equal(t, "target", query.Info(action).Target, "GET /\uFFFD")
 }
 
 func TestKilledUnderLoadLosesNothing(t *testing.T) {
@@ -126,8 +129,8 @@ func TestKilledUnderLoadLosesNothing(t *testing.T) {
 		wantOK(t, verifyDir(t, dir))
 	}
 	l := open(t, dir)
-	check(t, l.Actions(t.Context(), nil, func(action *gwv1.LoggedAction) error {
-		info := Info(action)
+	check(t, query.Of(l).Actions(t.Context(), nil, func(action *gwv1.LoggedAction) error {
+		info := query.Info(action)
 		if info.Outcome != "ok" && (seen[info.ActionId] == "ok" || info.Outcome != "unknown" || info.Effect != "possible") {
 			t.Errorf("the caller saw %q, and the log has %v", seen[info.ActionId], info)
 		}
@@ -135,7 +138,7 @@ func TestKilledUnderLoadLosesNothing(t *testing.T) {
 		return nil
 	}))
 	equal(t, "actions missing from the log", len(seen), 0)
-	if len(sealedFiles(dir)) == 0 {
+	if len(logfile.Numbered(dir, logfile.SealedName)) == 0 {
 		t.Error("the log never rotated")
 	}
 }
@@ -201,8 +204,8 @@ func TestFullDisk(t *testing.T) {
 	write(t, l, expired("last"), locked())
 	check(t, l.Close())
 	l = open(t, childDir)
-	check(t, l.Runs(true, func(r *gwv1.RunState) error { return fmt.Errorf("%s is still active", r.Created.RunId) }))
-	equal(t, "the dropped start", must(l.Action(idOf(dropped))), nil)
+	check(t, query.Of(l).Runs(true, func(r *gwv1.RunState) error { return fmt.Errorf("%s is still active", r.Created.RunId) }))
+	equal(t, "the dropped start", must(query.Of(l).Action(idOf(dropped))), nil)
 	check(t, os.Remove(filler))
 	awaitRecovery(l)
 	write(t, l, created("new"))
@@ -215,7 +218,7 @@ func TestEndingsOutliveAFailedCommit(t *testing.T) {
 	l := open(t, dir)
 	running := started("a", "")
 	write(t, l, created("a"), running)
-	fd := int(l.volume.file.Fd())
+	fd := int(l.File().Fd())
 	writable, readOnly := must(unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)), must(os.Open(current(dir)))
 	defer readOnly.Close()
 	check(t, unix.Dup3(int(readOnly.Fd()), fd, unix.O_CLOEXEC))
@@ -227,7 +230,7 @@ func TestEndingsOutliveAFailedCommit(t *testing.T) {
 	check(t, errors.Join(unix.Dup3(writable, fd, unix.O_CLOEXEC), unix.Close(writable)))
 	awaitRecovery(l)
 	equal(t, "counts", must(l.Run("a")).Counts, &gwv1.RunCounts{Started: 1, Ok: 1, Refused: 5, RefusedAfterEnd: 5})
-	if must(l.Run("a")).Ended == nil || !l.Lockdown().GetLocked() || must(l.Run("b")) != nil || must(l.Request("a", []byte("dropped"))) != nil {
+	if must(l.Run("a")).Ended == nil || !l.Lockdown().GetLocked() || must(l.Run("b")) != nil || must(query.Of(l).Request("a", []byte("dropped"))) != nil {
 		t.Error("an ending was lost, or a dropped record appeared")
 	}
 	check(t, l.Close())
@@ -259,7 +262,7 @@ func TestAFailedLastSyncStopsTheLog(t *testing.T) {
 		if !bytes.Contains(output, []byte("result:")) {
 			unavailable(t, fmt.Errorf("strace cannot trace: %s", output))
 		}
-		if wantOK(t, verifyDir(t, dir)); bytes.Count(output, []byte(errUnsure.Error())) == 2 {
+		if wantOK(t, verifyDir(t, dir)); bytes.Count(output, []byte(ErrUnsure.Error())) == 2 {
 			return
 		}
 	}

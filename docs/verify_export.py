@@ -61,8 +61,19 @@ def verify(key_file: str, export: str, *checkpoint_files: str) -> None:
     anchors = {head(note, key) for path in checkpoint_files for note in re.findall(r"(?m)^gw audit checkpoint (?:.+\n)+\n.+", read(path))}
     require(anchors or not checkpoint_files, "no checkpoint was found")
     deadlines: dict[bytes, int] = {}  # -1 once the run has ended
-    running: set[bytes] = set()
+    parents: dict[bytes, bytes] = {}
+    running: dict[bytes, bytes] = {}  # each action's run
     seq, last, signed, inherit = 0, b"", False, False
+
+    def may_act(run: bytes, now: int, generations: int = 64) -> bool:
+        return now <= deadlines.get(run, -1) and (not parents[run] or generations > 0 and may_act(parents[run], now, generations - 1))
+
+    def learn(state: Fields) -> None:
+        """Takes in a run from a file that is not here."""
+        created = fields(state[1])
+        deadlines.setdefault(created[1], -1 if 4 in state else number(fields(state[3])[1]))
+        parents.setdefault(created[1], created.get(8, b""))
+
     for line in map(json.loads, open(export, "rb")):
         if signed := "checkpoint" in line:
             require(head(line["checkpoint"], key) == (seq, last), f"record {seq} is not the one that the head signs")
@@ -73,24 +84,32 @@ def verify(key_file: str, export: str, *checkpoint_files: str) -> None:
         event = fields(record[kind])
         if not last and 3 in record:  # the earlier files are not here
             (seq, last), inherit = head(event[3].decode(), key), True
-        require(number(record[1]) == 1 and kind in (5, 6, 7, *range(16, 31)), f"record {seq + 1} has a newer format")
+        require(number(record[1]) in (1, 2) and kind in (*range(5, 9), *range(16, 34)), f"record {seq + 1} has a newer format")
         require(number(record[2]) == line["seq"] == seq + 1 and record.get(3, b"") == last, f"record {seq + 1} does not follow record {seq}")
         seq, last = seq + 1, sha256(stored).digest()
         anchors.discard((seq, last))
         if kind == 5:
             action, run = (fields(event[1])[n] for n in (1, 2))
-            require(now <= deadlines.get(run, -1) and action not in running, f"record {seq} starts an action twice, or outside its run")
-            running.add(action)
+            require(may_act(run, now) and action not in running, f"record {seq} starts an action twice, or outside its run")
+            running[action] = run
         elif kind == 6:
             require(event[1] in running, f"record {seq} ends an action that is not running")
-            running.remove(event[1])
+            del running[event[1]]
+        elif kind == 8:  # a step; one with a reason was refused
+            require(event[1] in running and (6 in event or may_act(running[event[1]], now)), f"record {seq} takes a step outside its action or run")
         elif kind in (17, 18, 19):  # a run is created, extended or ended
             was = deadlines.get(event[1])
             require(was is None if kind == 17 else was is not None and was >= (now if kind == 18 else 0), f"record {seq} revives a run")
             deadlines[event[1]] = -1 if kind == 19 else number(fields(event[4 if kind == 17 else 2])[1])
+            if kind == 17: parents[event[1]] = event.get(8, b"")
+        elif kind == 32:  # a run that ended in an earlier file is recalled
+            require(4 in event and deadlines.get(fields(event[1])[1], -1) == -1, f"record {seq} recalls a run that has not ended")
+            learn(event)
         elif kind == 30 and inherit:
-            if state := fields(event.get(1, b"")): deadlines[fields(state[1])[1]] = -1 if 4 in state else number(fields(state[3])[1])
-            if 2 in event: running.add(fields(fields(fields(event[2])[5])[1])[1])
+            if 1 in event: learn(fields(event[1]))
+            if 2 in event:
+                attempt = fields(fields(fields(event[2])[5])[1])
+                running[attempt[1]] = attempt[2]
     require(signed and not anchors, "the export lacks a record that a checkpoint signs" if signed else "the export does not end with a signed head")
     print(f"OK: records through {seq} are whole and signed, and no action started after its run ended")
 

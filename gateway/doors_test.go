@@ -12,8 +12,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"gw/audit"
 	"gw/audit/audittest"
+	"gw/audit/query"
 	"gw/gateway/client"
 	"gw/gateway/gwtest"
 	gwv1 "gw/proto/gw/v1"
@@ -135,7 +135,7 @@ func (f *fixture) last() *gwv1.ActionInfo {
 	if len(actions) == 0 {
 		f.Fatal("the log has no action")
 	}
-	return audit.Info(actions[len(actions)-1])
+	return query.Info(actions[len(actions)-1])
 }
 
 func (f *fixture) eventually(what string, done func() bool) {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"gw/audit"
+	"gw/audit/verify"
 	"gw/channels/redact"
 	"gw/gateway/config"
 	"gw/gateway/home"
@@ -104,7 +105,8 @@ func Open(options Options) (g *Gateway, err error) {
 	// The log's lock is the home's, so nothing that changes state comes before it.
 	g.log, err = audit.Open(audit.Options{
 		Dir: string(options.Home), RotateAt: int64(settings.RotateAt), OnCommit: g.metrics.committed,
-		Now: func() time.Time { return time.Unix(0, g.now()) },
+		Now:    func() time.Time { return time.Unix(0, g.now()) },
+		Verify: verify.AtStart, OnRepair: func(detail string) { g.logger.Warn(detail) },
 		OnRotate: func(sealed string, err error) {
 			if err != nil {
 				g.logger.Error("the log could not be rotated", "error", err)

@@ -97,14 +97,14 @@ func (g *Gateway) recordStart() {
 	if err := record(); err != nil {
 		// A daemon on a full disk must still be able to end runs. It admits nothing until its start is recorded.
 		g.logger.Error("refusing every action", "error", err)
-		g.runs.Bar(action.AsError(err, gwv1.Reason_REASON_AUDIT_UNAVAILABLE))
+		g.runs.Suspend(action.AsError(err, gwv1.Reason_REASON_AUDIT_UNAVAILABLE))
 		go func() {
 			for g.log.Err() != nil || record() != nil {
 				if !sleep(g.stopping, 100*time.Millisecond) {
 					return
 				}
 			}
-			g.runs.Unbar(gwv1.Reason_REASON_AUDIT_UNAVAILABLE)
+			g.runs.Resume(gwv1.Reason_REASON_AUDIT_UNAVAILABLE)
 		}()
 	}
 }
@@ -118,7 +118,7 @@ func (g *Gateway) recordStop() {
 }
 
 func (g *Gateway) drain() {
-	g.runs.Bar(action.ErrStopping)
+	g.runs.Suspend(action.ErrStopping)
 	ctx, cancel := context.WithTimeout(context.Background(), DrainTime)
 	defer cancel()
 	if !g.runs.Drain(ctx) {

@@ -40,7 +40,7 @@ func (g *Gateway) problems() (problems []string) {
 		}
 	}
 	if err := g.log.Err(); err != nil {
-		problems = append(problems, fmt.Sprintf("the log cannot be written (%v), so every action is refused; free some space beside %s", err, g.options.Home))
+		problems = append(problems, "every action is refused: "+err.Error())
 	}
 	problems = append(problems, g.outputProblems()...)
 	problems = append(problems, g.secrets.Problems()...)

@@ -28,7 +28,6 @@ func (r *Registry) watch() {
 		case <-r.stop:
 			return
 		case <-chores.C:
-			r.FlushCounts()
 			r.evict()
 		case <-poll:
 		case <-r.wake:
@@ -63,7 +62,8 @@ func (r *Registry) fireDeadlines() (time.Duration, bool) {
 	if now.reached(r.nextDue) {
 		r.nextDue = never
 		for run := range r.active {
-			if r.checkClock(run, now); run.ended != nil {
+			r.checkClock(run, now)
+			if run.ended != nil {
 				continue
 			}
 			if now.reached(run.due()) {

@@ -2,24 +2,38 @@ package runstate
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 
+	"gw/audit"
+	"gw/audit/query"
 	gwv1 "gw/proto/gw/v1"
 )
 
-// withBrokenDisk runs a step during which every write to a file fails, and waits for the log to recover.
+// withBrokenDisk runs step while the log's descriptor cannot be written to.
 func (w *world) withBrokenDisk(step func()) {
-	var limit unix.Rlimit
-	w.must(unix.Getrlimit(unix.RLIMIT_FSIZE, &limit))
-	w.must(unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Max: limit.Max}))
-	func() {
-		defer func() { w.must(unix.Setrlimit(unix.RLIMIT_FSIZE, &limit)) }()
-		step()
-	}()
+	readOnly, err := os.Open(filepath.Join(w.log.Dir(), audit.CurrentFile))
+	w.must(err)
+	defer readOnly.Close()
+	file, err := readOnly.Stat()
+	w.must(err)
+	fd := 0
+	for ; ; fd++ {
+		if info, err := os.Stat(fmt.Sprint("/proc/self/fd/", fd)); err == nil && os.SameFile(info, file) && fd != int(readOnly.Fd()) {
+			break
+		}
+	}
+	writable, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	w.must(errors.Join(err, unix.Dup3(int(readOnly.Fd()), fd, unix.O_CLOEXEC)))
+	step()
+	w.must(errors.Join(unix.Dup3(writable, fd, unix.O_CLOEXEC), unix.Close(writable)))
 	for w.log.Err() != nil {
 		time.Sleep(time.Millisecond)
 	}
@@ -142,7 +156,7 @@ func TestALateAttemptIsRecordedAsOneWhateverCameBefore(t *testing.T) {
 	run.refusals = allowance{used: RefusalAllowance, next: never.Boot}
 	w.End(expire, run)
 	refusal := w.Refuse(run, &gwv1.Attempt{ActionId: id[:], RunId: "r"}, gwv1.Errorf(gwv1.Reason_REASON_POLICY_DENIED, "no"), nil)
-	if logged, err := w.log.Action(id); refusal.Reason != expired || logged == nil {
+	if logged, err := query.Of(w.log).Action(id); refusal.Reason != expired || logged == nil {
 		t.Errorf("told %v; logged %v, %v", refusal, logged, err)
 	}
 }

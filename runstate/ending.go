@@ -106,7 +106,8 @@ func (r *Registry) endEach(order Order, runs []*Run) *Ending {
 	ending := &Ending{Runs: runs, registry: r}
 	now := r.clock.Now()
 	for _, run := range runs {
-		if r.checkClock(run, now); run.ended == nil {
+		r.checkClock(run, now)
+		if run.ended == nil {
 			r.end(run, now, order)
 		}
 		for flight := range run.flights {

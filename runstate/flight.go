@@ -178,8 +178,8 @@ func (f *Flight) MayAsk(maxActions uint64) *gwv1.Error {
 func (r *Registry) mayAct(run *Run, now Instant) *gwv1.Error {
 	r.checkClock(run, now)
 	if run.ended == nil {
-		for _, bar := range r.bars {
-			return bar
+		for _, cause := range r.suspensions {
+			return cause
 		}
 	}
 	return r.mayContinue(run, now)

@@ -3,17 +3,16 @@ package runstate
 import (
 	"time"
 
-	"golang.org/x/time/rate"
-
+	"gw/audit"
 	gwv1 "gw/proto/gw/v1"
 )
 
 const (
 	// RefusalAllowance is how many refusals get a record each before they are recorded one a second.
 	RefusalAllowance = 10_000
-	// Past the allowance, answers are paced, so that a tight loop cannot take the gateway's time.
-	countedPerSecond = 2000
-	maxCountedDelay  = time.Second
+	// countInterval is how long refusals that have no record each are gathered into one count. Their callers wait
+	// for it, which also keeps a tight loop from taking the gateway's time.
+	countInterval = 250 * time.Millisecond
 	// noUID stands for callers whose transport does not tell their user.
 	noUID = -1
 )
@@ -23,7 +22,6 @@ type allowance struct {
 	used uint64
 	// next is the boot time from which another refusal may have a record.
 	next int64
-	pace *rate.Limiter
 }
 
 func (a *allowance) spent(now Instant) bool { return a.used >= RefusalAllowance && now.Boot < a.next }
@@ -37,25 +35,23 @@ func (a *allowance) take(now Instant) bool {
 	return true
 }
 
-func (a *allowance) delay() time.Duration {
-	if a.pace == nil {
-		a.pace = rate.NewLimiter(countedPerSecond, countedPerSecond)
-	}
-	reservation := a.pace.Reserve()
-	if delay := reservation.Delay(); delay < maxCountedDelay {
-		return delay
-	}
-	reservation.Cancel()
-	return maxCountedDelay
-}
-
 type countKey struct {
 	runID  string
 	uid    int64
 	reason gwv1.Reason
 }
 
-// Refuse records a refusal durably, or counts it if it is past the allowance or the log is full.
+// tally is the refusals that the next RefusalsCounted records will hold.
+type tally struct {
+	counts map[countKey]uint64
+	timer  *time.Timer
+	// queued is closed once last is the commit of the last of those records.
+	queued chan struct{}
+	last   *audit.Commit
+}
+
+// Refuse records a refusal, or counts it if it is past the allowance or the log is full. It returns once that is
+// durable, unless the log can take nothing.
 // run is nil if the caller named none that exists. A run that ended while the action was being
 // considered is refused for that: the result is what the caller is to be told.
 func (r *Registry) Refuse(run *Run, attempt *gwv1.Attempt, cause *gwv1.Error, detail []byte) *gwv1.Error {
@@ -78,7 +74,8 @@ func (r *Registry) refuse(run *Run, attempt *gwv1.Attempt, cause *gwv1.Error, de
 	r.mu.Lock()
 	now := r.clock.Now()
 	if run != nil {
-		if r.checkClock(run, now); run.ended != nil {
+		r.checkClock(run, now)
+		if run.ended != nil {
 			cause, detail = run.endedError(), nil
 			if !inTime && !run.sawLate && r.events.LateAttempt != nil {
 				r.events.LateAttempt(attempt)
@@ -87,12 +84,9 @@ func (r *Registry) refuse(run *Run, attempt *gwv1.Attempt, cause *gwv1.Error, de
 		}
 	}
 	key.reason = cause.Reason
-	allowance := r.allowanceOf(run, key.uid)
-	if !allowance.take(now) {
-		r.counted[key]++
-		delay := allowance.delay()
+	if !r.allowanceOf(run, key.uid).take(now) {
 		r.mu.Unlock()
-		time.Sleep(delay)
+		r.count(key)
 		return cause
 	}
 	refused := &gwv1.ActionRefused{Attempt: attempt, Reason: cause.Reason, Detail: detail}
@@ -100,9 +94,7 @@ func (r *Registry) refuse(run *Run, attempt *gwv1.Attempt, cause *gwv1.Error, de
 	r.mu.Unlock()
 
 	if commit.Wait() != nil {
-		r.mu.Lock()
-		r.counted[key]++
-		r.mu.Unlock()
+		r.count(key)
 	}
 	return cause
 }
@@ -117,20 +109,35 @@ func (r *Registry) allowanceOf(run *Run, uid int64) *allowance {
 	return r.strangers[uid]
 }
 
-// FlushCounts queues the refusals that were only counted. It happens every second by itself.
-func (r *Registry) FlushCounts() {
-	// Counts would use up the space that is set aside for endings.
-	if r.log.Err() != nil {
-		return
+// count counts a refusal, and waits for the record that holds it.
+func (r *Registry) count(key countKey) {
+	r.mu.Lock()
+	if r.counted == nil {
+		r.counted = &tally{counts: map[countKey]uint64{}, timer: time.AfterFunc(countInterval, r.FlushCounts), queued: make(chan struct{})}
 	}
+	t := r.counted
+	t.counts[key]++
+	r.mu.Unlock()
+	<-t.queued
+	_ = t.last.Wait() // The log keeps a count that it cannot write yet.
+}
+
+// FlushCounts queues the refusals that were only counted, without waiting for countInterval to pass.
+func (r *Registry) FlushCounts() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for key, count := range r.counted {
+	t := r.counted
+	if t == nil {
+		return
+	}
+	t.timer.Stop()
+	for key, count := range t.counts {
 		counted := &gwv1.RefusalsCounted{RunId: key.runID, Reason: key.reason, Count: count}
 		if key.uid != noUID {
 			counted.Uid = new(uint32(key.uid))
 		}
-		r.log.Append(&gwv1.Record{Time: r.clock.Now().Wall, Event: &gwv1.Record_RefusalsCounted{RefusalsCounted: counted}})
+		t.last = r.log.Append(&gwv1.Record{Time: r.clock.Now().Wall, Event: &gwv1.Record_RefusalsCounted{RefusalsCounted: counted}})
 	}
-	clear(r.counted)
+	close(t.queued)
+	r.counted = nil
 }

@@ -50,12 +50,12 @@ type Registry struct {
 	// lockdown is the last change of the lockdown that took effect, or nil.
 	lockdown *gwv1.LockdownChanged
 	// lockdowns counts them, so that a create or an unlock can tell that one overtook it.
-	lockdowns uint64
-	bars      map[gwv1.Reason]*gwv1.Error
-	inFlight  int
-	strangers map[int64]*allowance
-	counted   map[countKey]uint64
-	fleet     membership
+	lockdowns   uint64
+	suspensions map[gwv1.Reason]*gwv1.Error
+	inFlight    int
+	strangers   map[int64]*allowance
+	counted     *tally
+	fleet       membership
 }
 
 // Open loads the active runs from the log, ends those that are overdue, and starts watching deadlines.
@@ -64,15 +64,13 @@ func Open(log *audit.Log, clock Clock, events Events) (*Registry, error) {
 		log: log, clock: clock, events: events,
 		wake: make(chan struct{}, 1), stop: make(chan struct{}),
 		runs: map[string]*Run{}, byToken: map[TokenHash]*Run{}, active: map[*Run]struct{}{},
-		bars: map[gwv1.Reason]*gwv1.Error{}, strangers: map[int64]*allowance{}, counted: map[countKey]uint64{},
+		suspensions: map[gwv1.Reason]*gwv1.Error{}, strangers: map[int64]*allowance{},
 		lockdown: log.Lockdown(), fleet: membership{leaseEnd: never},
 	}
-	err := log.Runs(true, func(state *gwv1.RunState) error {
-		r.load(state)
-		return nil
-	})
-	if err != nil {
-		return nil, err
+	for _, state := range log.RecentRuns() {
+		if state.Ended == nil {
+			r.load(state)
+		}
 	}
 	r.fireDeadlines()
 	if r.lockdown.GetLocked() {
@@ -154,7 +152,7 @@ func (r *Registry) Adopt(state *gwv1.RunState) (*Run, error) {
 	defer r.mu.Unlock()
 	defer close(run.ready)
 	if err != nil {
-		run.stillborn = true
+		run.unrecorded = true
 		r.forget(run)
 		return nil, Unrecordable(err)
 	}
@@ -173,7 +171,8 @@ func (r *Registry) Adopt(state *gwv1.RunState) (*Run, error) {
 func (r *Registry) Extend(run *Run, deadline *gwv1.Deadline, by *gwv1.Caller) error {
 	r.mu.Lock()
 	now := r.clock.Now()
-	if r.checkClock(run, now); run.ended != nil {
+	r.checkClock(run, now)
+	if run.ended != nil {
 		defer r.mu.Unlock()
 		return run.endedError()
 	}
@@ -251,7 +250,8 @@ func (r *Registry) find(inMemory func() *Run, inLog func() (*gwv1.RunState, erro
 		}
 		run = r.load(state)
 	}
-	if <-run.ready; run.stillborn {
+	<-run.ready
+	if run.unrecorded {
 		return nil, nil
 	}
 	return run, nil
@@ -293,10 +293,9 @@ func (r *Registry) forget(run *Run) {
 	delete(r.byToken, TokenHash(run.created.GetTokenHash()))
 }
 
-// Unrecordable is the refusal of something that the log cannot take.
+// Unrecordable is the refusal of something that the log cannot take. The log's errors name their cause and its fix.
 func Unrecordable(err error) *gwv1.Error {
-	return gwv1.Errorf(gwv1.Reason_REASON_AUDIT_UNAVAILABLE,
-		"the audit log cannot be written (%v); gw resumes by itself once its disk has room", err)
+	return gwv1.Errorf(gwv1.Reason_REASON_AUDIT_UNAVAILABLE, "%v", err)
 }
 
 func lockedDown() *gwv1.Error {

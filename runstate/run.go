@@ -26,8 +26,8 @@ type Run struct {
 	held atomic.Int64
 
 	// The rest is guarded by registry.mu.
-	stillborn bool
-	deadline  Instant
+	unrecorded bool
+	deadline   Instant
 	// promised is the latest deadline that was sent to the log. It counts once it is durable.
 	promised int64
 	warned   bool
@@ -96,6 +96,8 @@ func (run *Run) endedError() *gwv1.Error {
 		how = "was ended by a lockdown"
 	case gwv1.EndCause_END_CAUSE_RESTORE:
 		how = "was ended by a restore"
+	case gwv1.EndCause_END_CAUSE_PARENT:
+		how = "ended with its parent"
 	}
 	at := time.Unix(0, run.ended.GetEndedAt()).UTC().Format(time.RFC3339)
 	return gwv1.Errorf(reason, "run %s %s at %s and can never act again; stop, or ask for a new run", run.ID(), how, at)

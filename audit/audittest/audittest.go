@@ -7,17 +7,19 @@ import (
 	"testing"
 
 	"gw/audit"
+	"gw/audit/query"
+	"gw/audit/verify"
 )
 
 // Verify fails the test unless the closed log in dir verifies under the key beside it.
-func Verify(t testing.TB, dir string) *audit.Report {
+func Verify(t testing.TB, dir string) *verify.Report {
 	t.Helper()
 	key, err := audit.ReadKey(filepath.Join(dir, audit.PublicKeyFile))
 	if err != nil {
 		t.Fatal(err)
 	}
-	paths := audit.Paths(dir, filepath.Join(dir, audit.CurrentFile))
-	report, err := audit.Verify(context.WithoutCancel(t.Context()), paths, audit.VerifyOptions{Keys: []audit.Key{key}})
+	paths := query.Paths(dir, filepath.Join(dir, audit.CurrentFile))
+	report, err := verify.Check(context.WithoutCancel(t.Context()), paths, verify.Options{Keys: []audit.Key{key}})
 	if err != nil {
 		t.Fatal(err)
 	}

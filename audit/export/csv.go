@@ -1,5 +1,5 @@
 // Package export writes a log for other programs: CSV for spreadsheets and OCSF events for a SIEM.
-// Neither can be verified again; audit.Files.Export can.
+// Neither can be verified again; query.Files.Export can.
 package export
 
 import (
@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"gw/audit"
+	"gw/audit/query"
 	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -23,7 +23,7 @@ import (
 const maxCell = 20_000
 
 // CSV writes a row for each action, and then one for each batch of refusals that were only counted.
-func CSV(ctx context.Context, log *audit.Files, to io.Writer) error {
+func CSV(ctx context.Context, log *query.Files, to io.Writer) error {
 	out := csv.NewWriter(to)
 	out.UseCRLF = true
 	write := func(cells ...string) error {
@@ -38,7 +38,7 @@ func CSV(ctx context.Context, log *audit.Files, to io.Writer) error {
 		return err
 	}
 	err = log.Actions(ctx, nil, func(action *gwv1.LoggedAction) error {
-		info, attempt, first := audit.Info(action), audit.Attempt(action), action.First
+		info, attempt, first := query.Info(action), query.Attempt(action), action.First
 		caller, ended, pid := cmp.Or(attempt.GetCaller(), new(gwv1.Caller)), "", ""
 		if info.EndedAt != nil {
 			ended = stamp(info.EndedAt.AsTime().UnixNano())

@@ -17,6 +17,7 @@ import (
 	"github.com/google/uuid"
 
 	"gw/audit"
+	"gw/audit/query"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -32,7 +33,7 @@ func check(t *testing.T, err error) {
 }
 
 // everything is a real log with each kind of record that an export shows.
-func everything(t *testing.T) *audit.Files {
+func everything(t *testing.T) *query.Files {
 	dir, now := t.TempDir(), epoch
 	log, err := audit.Open(audit.Options{Dir: dir})
 	check(t, err)
@@ -82,7 +83,7 @@ func everything(t *testing.T) *audit.Files {
 	add(&gwv1.Record{Event: &gwv1.Record_LockdownChanged{LockdownChanged: &gwv1.LockdownChanged{}}})
 	add(&gwv1.Record{Event: &gwv1.Record_SecretChanged{SecretChanged: &gwv1.SecretChanged{Name: "token", Change: gwv1.SecretChange_SECRET_CHANGE_REMOVED}}})
 	check(t, log.Close())
-	files, err := audit.OpenFiles(audit.Paths(dir, filepath.Join(dir, audit.CurrentFile)), nil)
+	files, err := query.OpenFiles(query.Paths(dir, filepath.Join(dir, audit.CurrentFile)), nil)
 	check(t, err)
 	t.Cleanup(func() { _ = files.Close() })
 	return files

@@ -10,14 +10,14 @@ import (
 	"maps"
 	"strings"
 
-	"gw/audit"
+	"gw/audit/query"
 	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
 
 // OCSF writes an event a line: an API Activity for each action, and then, in the log's order, an Entity
 // Management for each change to a run, a secret or the lockdown, with the refusals that were only counted.
-func OCSF(ctx context.Context, log *audit.Files, to io.Writer, version string) error {
+func OCSF(ctx context.Context, log *query.Files, to io.Writer, version string) error {
 	out := bufio.NewWriterSize(to, 1<<16)
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
@@ -49,9 +49,9 @@ func OCSF(ctx context.Context, log *audit.Files, to io.Writer, version string) e
 }
 
 func actionEvent(action *gwv1.LoggedAction) *event {
-	info, attempt := audit.Info(action), audit.Attempt(action)
+	info, attempt := query.Info(action), query.Attempt(action)
 	service, target := printable.Visible(string(attempt.GetService())), printable.Visible(string(attempt.GetTarget()))
-	e := apiEvent(audit.RunOf(action), attempt.GetCaller())
+	e := apiEvent(query.RunOf(action), attempt.GetCaller())
 	e.TypeUID, e.ActivityName = apiActivity(attempt.GetChannel(), target)
 	e.API = api{Operation: cmp.Or(target, "unknown"), Service: named{Name: service}, Request: named{UID: info.ActionId}}
 	e.API.Response.Code, e.Policy.Name = info.Status, printable.Visible(info.Rule)
@@ -63,7 +63,7 @@ func actionEvent(action *gwv1.LoggedAction) *event {
 		"secret": printable.Visible(action.First.GetActionStarted().GetSecret()), "request_id": printable.Visible(info.RequestId),
 		"run_id": printable.Visible(info.RunId), "run_ended_at": stamp(action.RunEndedAt),
 	}
-	switch audit.Outcome(action) {
+	switch query.Outcome(action) {
 	case gwv1.Outcome_OUTCOME_OK:
 		// To gw a 500 or a remote exit 1 is a result; to a SIEM it is a failure.
 		if e.StatusID = statusSuccess; info.GetStatus() >= 400 || attempt.GetChannel() == gwv1.Channel_CHANNEL_SSH && info.GetStatus() != 0 {
@@ -96,7 +96,7 @@ func apiEvent(runID string, caller *gwv1.Caller) *event {
 
 func (e *event) refuse(reason gwv1.Reason) {
 	e.ActionID, e.StatusID, e.StatusCode, e.SeverityID = actionDenied, statusFailure, gwv1.Word(reason), severityLow
-	if audit.IsLate(reason) {
+	if query.IsLate(reason) {
 		e.SeverityID = severityMedium
 	}
 }

@@ -1,7 +1,7 @@
 package report
 
 import (
-	"gw/audit"
+	"gw/audit/query"
 	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -29,7 +29,7 @@ type finding struct {
 }
 
 func (f *findings) add(action *gwv1.LoggedAction) {
-	attempt := audit.Attempt(action)
+	attempt := query.Attempt(action)
 	if f.Total++; len(f.Rows) == maxRows || f.ofRun[attempt.GetRunId()] == maxRowsOfARun {
 		return
 	}
@@ -37,7 +37,7 @@ func (f *findings) add(action *gwv1.LoggedAction) {
 		f.ofRun = map[string]int{}
 	}
 	f.ofRun[attempt.GetRunId()]++
-	info := audit.Info(action)
+	info := query.Info(action)
 	f.Rows = append(f.Rows, &finding{
 		Run: info.RunId, Service: string(attempt.GetService()), Target: printable.Shorten(string(attempt.GetTarget()), maxText),
 		Reason: info.Reason, Effect: info.Effect, Stop: info.RemoteStop, Caller: attempt.GetCaller(), Seq: action.First.Seq,

@@ -11,6 +11,8 @@ import (
 	"github.com/google/uuid"
 
 	"gw/audit"
+	"gw/audit/query"
+	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -127,22 +129,22 @@ func morning() *story {
 	return s
 }
 
-func verify(t testing.TB, dirs ...string) (*audit.Files, *audit.Report) {
+func verified(t testing.TB, dirs ...string) (*query.Files, *verify.Report) {
 	var paths []string
-	var options audit.VerifyOptions
+	var options verify.Options
 	for _, dir := range dirs {
 		key, err := audit.ReadKey(filepath.Join(dir, audit.PublicKeyFile))
 		check(t, err)
 		paths, options.Keys = append(paths, filepath.Join(dir, audit.CurrentFile)), append(options.Keys, key)
 	}
-	log, verdict, err := audit.OpenVerified(t.Context(), paths, options)
+	log, verdict, err := verify.Open(t.Context(), paths, options)
 	check(t, err)
 	t.Cleanup(func() { _ = log.Close() })
 	return log, verdict
 }
 
 func render(t testing.TB, dirs ...string) string {
-	log, verdict := verify(t, dirs...)
+	log, verdict := verified(t, dirs...)
 	var page strings.Builder
 	check(t, Write(t.Context(), &page, log, Options{Verdict: verdict, Version: "v1.0.0"}))
 	return page.String()

@@ -10,14 +10,15 @@ import (
 	"io"
 	"slices"
 
-	"gw/audit"
+	"gw/audit/query"
+	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
 )
 
 // Options say what a page is about.
 type Options struct {
-	// Verdict is the one with which audit.OpenVerified opened the files.
-	Verdict *audit.Report
+	// Verdict is the one with which verify.Open opened the files.
+	Verdict *verify.Report
 	// Runs are the IDs of the runs to draw. With none, the page chooses.
 	Runs []string
 	// Version is gw's.
@@ -42,7 +43,7 @@ type page struct {
 }
 
 // Write writes the page. Of a log that failed verification it shows what can still be read.
-func Write(ctx context.Context, to io.Writer, log *audit.Files, options Options) error {
+func Write(ctx context.Context, to io.Writer, log *query.Files, options Options) error {
 	p := &page{Options: options, firstEnds: map[string]int64{}}
 	if p.Unreadable = p.read(ctx, log); p.Unreadable != nil && (p.Verdict.OK || ctx.Err() != nil) {
 		return p.Unreadable
@@ -51,7 +52,7 @@ func Write(ctx context.Context, to io.Writer, log *audit.Files, options Options)
 	return cmp.Or(pageTemplate().Execute(out, p), out.Flush())
 }
 
-func (p *page) read(ctx context.Context, log *audit.Files) error {
+func (p *page) read(ctx context.Context, log *query.Files) error {
 	if len(log.Checkpoints()) == 0 {
 		return errors.New("the files cannot be opened")
 	}
@@ -69,14 +70,14 @@ func (p *page) read(ctx context.Context, log *audit.Files) error {
 
 func (p *page) fleet() bool { return len(p.Verdict.Logs) > 1 }
 
-func (p *page) readActions(ctx context.Context, log *audit.Files) error {
+func (p *page) readActions(ctx context.Context, log *query.Files) error {
 	timelines := map[string]*timeline{}
 	for _, t := range p.Timelines {
 		timelines[t.Created.GetRunId()] = t
 	}
 	return log.Actions(ctx, nil, func(action *gwv1.LoggedAction) error {
-		switch outcome := audit.Outcome(action); {
-		case audit.IsLate(action.First.GetActionRefused().GetReason()):
+		switch outcome := query.Outcome(action); {
+		case query.IsLate(action.First.GetActionRefused().GetReason()):
 			p.Late.add(action)
 		case outcome == gwv1.Outcome_OUTCOME_CUT_OFF:
 			p.CutOff.add(action)
@@ -86,7 +87,7 @@ func (p *page) readActions(ctx context.Context, log *audit.Files) error {
 		if action.End.GetActionEnded().GetRemoteStop() == gwv1.RemoteStop_REMOTE_STOP_UNCONFIRMED {
 			p.Unconfirmed.add(action)
 		}
-		id := audit.RunOf(action)
+		id := query.RunOf(action)
 		if t := timelines[id]; t != nil {
 			t.add(action)
 		}
@@ -98,7 +99,7 @@ func (p *page) readActions(ctx context.Context, log *audit.Files) error {
 }
 
 // nameNodes finds the machine of each listed action: a pid means nothing without it.
-func (p *page) nameNodes(ctx context.Context, log *audit.Files) error {
+func (p *page) nameNodes(ctx context.Context, log *query.Files) error {
 	listed := map[string][]*finding{}
 	for _, row := range slices.Concat(p.Late.Rows, p.CutOff.Rows, p.Unconfirmed.Rows, p.Unknown.Rows) {
 		listed[row.id] = append(listed[row.id], row)
@@ -113,7 +114,7 @@ func (p *page) nameNodes(ctx context.Context, log *audit.Files) error {
 			p.Nodes[logID] = started.Node
 		}
 		first := cmp.Or(record.GetCarried().GetRunning(), record)
-		for _, row := range listed[string(audit.Attempt(&gwv1.LoggedAction{First: first}).GetActionId())] {
+		for _, row := range listed[string(query.Attempt(&gwv1.LoggedAction{First: first}).GetActionId())] {
 			row.LogID = logID
 		}
 		return nil

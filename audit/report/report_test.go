@@ -109,7 +109,7 @@ func TestALongLogIsSummedUp(t *testing.T) {
 		t.Errorf("the page has %d bytes and %d timelines", len(page), strings.Count(page, "<article>"))
 	}
 
-	log, verdict := verify(t, dir)
+	log, verdict := verified(t, dir)
 	var one strings.Builder
 	check(t, Write(t.Context(), &one, log, Options{Verdict: verdict, Runs: []string{"run-7", "run-7"}}))
 	wantText(t, one.String(), "Not drawn: 999 runs, 2 of them with findings", "run-7 ")
@@ -142,7 +142,7 @@ func TestADamagedLogSaysSoFirst(t *testing.T) {
 	}
 	for i, content := range damaged {
 		check(t, os.WriteFile(path, content, 0o600))
-		if _, verdict := verify(t, dir); verdict.OK && i > 2 {
+		if _, verdict := verified(t, dir); verdict.OK && i > 2 {
 			continue // The page was free.
 		}
 		page := render(t, dir)

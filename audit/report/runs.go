@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"gw/audit"
+	"gw/audit/query"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -23,7 +23,7 @@ func concern(run *gwv1.RunState) int {
 }
 
 // chooseRuns gives timelines to the runs that were asked for, or else to those of most concern and then the newest.
-func (p *page) chooseRuns(log *audit.Files) error {
+func (p *page) chooseRuns(log *query.Files) error {
 	var chosen []*gwv1.RunState
 	leaveOut := func(run *gwv1.RunState) {
 		p.RunsLeftOut.Runs++

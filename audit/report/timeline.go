@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"gw/audit"
+	"gw/audit/query"
 	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -41,7 +41,7 @@ func (m mark) String() string {
 }
 
 func markOf(action *gwv1.LoggedAction) mark {
-	switch audit.Outcome(action) {
+	switch query.Outcome(action) {
 	case gwv1.Outcome_OUTCOME_OK:
 		return markOK
 	case gwv1.Outcome_OUTCOME_FAILED:
@@ -49,7 +49,7 @@ func markOf(action *gwv1.LoggedAction) mark {
 	case gwv1.Outcome_OUTCOME_CUT_OFF:
 		return markCutOff
 	case gwv1.Outcome_OUTCOME_REFUSED:
-		if audit.IsLate(action.First.GetActionRefused().GetReason()) {
+		if query.IsLate(action.First.GetActionRefused().GetReason()) {
 			return markLate
 		}
 		return markRefused
@@ -113,13 +113,13 @@ func (t *timeline) span(action *gwv1.LoggedAction, m mark) (from, to int) {
 }
 
 func (t *timeline) add(action *gwv1.LoggedAction) {
-	m, l := markOf(action), t.lane(audit.Attempt(action).GetService())
+	m, l := markOf(action), t.lane(query.Attempt(action).GetService())
 	from, to := t.span(action, m)
 	for i := from / column; i < to/column; i++ {
 		l.columns[i] = max(l.columns[i], m)
 	}
 	if t.Drawn++; !t.Summed() {
-		title := fmt.Sprintf("%s %s: %s", moment(action.First.Time), gwv1.Word(audit.Outcome(action)), printable.Shorten(string(audit.Attempt(action).GetTarget()), maxTitle))
+		title := fmt.Sprintf("%s %s: %s", moment(action.First.Time), gwv1.Word(query.Outcome(action)), printable.Shorten(string(query.Attempt(action).GetTarget()), maxTitle))
 		l.bars = append(l.bars, bar{m, stroke(from, to), title})
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"gw/audit"
+	"gw/audit/query"
 	"gw/cmd/gw/internal/review"
 )
 
@@ -49,7 +50,7 @@ func (f *logFlags) reading(body func(ctx context.Context, log review.Reader, arg
 }
 
 // withFiles is for a command that prints all of a log.
-func (f *logFlags) withFiles(ctx context.Context, body func(*audit.Files) error) error {
+func (f *logFlags) withFiles(ctx context.Context, body func(*query.Files) error) error {
 	files, err := f.Files(ctx)
 	if err != nil {
 		return err

@@ -11,15 +11,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gw/audit"
 	"gw/audit/export"
+	"gw/audit/query"
 )
 
 // exportFormats holds what writes each format of `gw audit export`.
-var exportFormats = map[string]func(context.Context, *audit.Files, io.Writer) error{
-	"jsonl": func(ctx context.Context, log *audit.Files, to io.Writer) error { return log.Export(ctx, to) },
+var exportFormats = map[string]func(context.Context, *query.Files, io.Writer) error{
+	"jsonl": func(ctx context.Context, log *query.Files, to io.Writer) error { return log.Export(ctx, to) },
 	"csv":   export.CSV,
-	"ocsf": func(ctx context.Context, log *audit.Files, to io.Writer) error {
+	"ocsf": func(ctx context.Context, log *query.Files, to io.Writer) error {
 		return export.OCSF(ctx, log, to, version())
 	},
 }
@@ -41,7 +41,7 @@ func newExportCommand(a *app) *cobra.Command {
 			return usageError(fmt.Sprintf("there is no format %q; use one of %s", *format, names))
 		}
 		return writeOutput(command.Context(), *output, func(ctx context.Context, to io.Writer) error {
-			return flags.withFiles(ctx, func(log *audit.Files) error {
+			return flags.withFiles(ctx, func(log *query.Files) error {
 				progress := newProgress("Exporting")
 				defer progress.Clear()
 				if *output != "-" || !isTerminal(os.Stdout) {

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"gw/audit"
+	"gw/audit/query"
 	"gw/cmd/gw/internal/review"
 	"gw/gateway/config"
 	gwv1 "gw/proto/gw/v1"
@@ -131,7 +131,7 @@ func padded(cells []string, alone bool) []string {
 
 func actionRow(action *gwv1.LoggedAction, afterExpiry bool) (headings, cells []string) {
 	const milliseconds = "2006-01-02T15:04:05.000Z"
-	info, caller := audit.Info(action), audit.Attempt(action).GetCaller()
+	info, caller := query.Info(action), query.Attempt(action).GetCaller()
 	started, ended := info.StartedAt.AsTime().Format(milliseconds), ""
 	if afterExpiry {
 		process := gwv1.Word(caller.GetDoor())
@@ -190,7 +190,7 @@ type loggedActionJSON struct {
 }
 
 func newLoggedActionJSON(action *gwv1.LoggedAction) loggedActionJSON {
-	info, attempt, started := audit.Info(action), audit.Attempt(action), action.First.GetActionStarted()
+	info, attempt, started := query.Info(action), query.Attempt(action), action.First.GetActionStarted()
 	out := loggedActionJSON{
 		ActionID: info.ActionId, RunID: info.RunId, Channel: info.Channel, Service: info.Service, Target: info.Target,
 		Outcome: info.Outcome, Status: info.Status, Reason: info.Reason, Rule: info.Rule, Effect: info.Effect,
@@ -216,8 +216,8 @@ func newRecordsCommand(a *app) *cobra.Command {
 	})
 	flags := a.withLog(command)
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		return flags.withFiles(command.Context(), func(log *audit.Files) error {
-			return log.Records(command.Context(), func(record *gwv1.Record) error { return printJSON(audit.Describe(record)) })
+		return flags.withFiles(command.Context(), func(log *query.Files) error {
+			return log.Records(command.Context(), func(record *gwv1.Record) error { return printJSON(query.Describe(record)) })
 		})
 	}
 	return command

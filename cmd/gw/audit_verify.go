@@ -8,8 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gw/audit"
+	"gw/audit/query"
 	"gw/audit/report"
+	"gw/audit/verify"
 	"gw/cmd/gw/internal/review"
 )
 
@@ -48,7 +49,7 @@ func newVerifyCommand(a *app) *cobra.Command {
 	return command
 }
 
-func printVerdict(r *audit.Report) error {
+func printVerdict(r *verify.Report) error {
 	if !r.OK {
 		for _, problem := range r.Problems {
 			fmt.Println(red.paint("FAILED:"), safe(problem))
@@ -89,9 +90,9 @@ func newReportCommand(a *app) *cobra.Command {
 		if *output == "" {
 			return usageError("say where the page goes, as in -o report.html")
 		}
-		var verdict *audit.Report
+		var verdict *verify.Report
 		err := writeOutput(command.Context(), *output, func(ctx context.Context, to io.Writer) (err error) {
-			var log *audit.Files
+			var log *query.Files
 			if log, verdict, err = source.Verify(ctx, *anchors); err != nil {
 				return err
 			}

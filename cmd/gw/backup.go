@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -44,22 +45,34 @@ func newBackupCommand(a *app) *cobra.Command {
 }
 
 func (a *app) backUp(ctx context.Context, to io.Writer, recipients []age.Recipient) error {
+	dir, err := a.home()
+	if err != nil {
+		return err
+	}
+	// This comes before the snapshot, so that the ended runs are not newer than it.
+	release, err := audit.HoldEndedRuns(string(dir))
+	if err == nil {
+		defer release()
+	} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
 	log, err := a.homeLog().Locate(ctx)
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	dir := log.Home
-	if _, err := os.Stat(dir.Path(audit.PrivateKeyFile)); err != nil {
+	if _, err := os.Stat(log.Home.Path(audit.PrivateKeyFile)); err != nil {
 		return fmt.Errorf("a backup holds every key, and this user cannot read them (%w); run it as the gateway's user", err)
 	}
-	// While the files are open, no daemon can start writing them.
 	files, err := log.Open()
 	if err != nil {
 		return err
 	}
 	defer files.Close()
-	return backup.Write(ctx, to, dir, log.Paths, recipients...)
+	if err := backup.Write(ctx, to, log.Home, log.Paths, recipients...); err != nil {
+		return err
+	}
+	return files.Unchanged()
 }
 
 func newRestoreCommand(a *app) *cobra.Command {

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"gw/audit"
+	"gw/audit/query"
 	"gw/gateway/client"
 	"gw/gateway/gwtest"
 	"gw/gateway/home"
@@ -109,7 +109,7 @@ func TestKillUnderLoadLosesNoRecord(t *testing.T) {
 	check(err)
 	check(client.Each(stream, func(message *gwv1.ListActionsResponse) error {
 		for _, logged := range message.GetActions() {
-			switch info := audit.Info(logged); info.GetOutcome() {
+			switch info := query.Info(logged); info.GetOutcome() {
 			case "unknown":
 				unknown++
 				fallthrough

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gw/audit"
+	"gw/audit/query"
 	"gw/gateway/client"
 	"gw/gateway/fleettest"
 	"gw/gateway/gwtest"
@@ -234,7 +235,7 @@ func TestFleetUnderLoadAndFaults(t *testing.T) {
 		n.must(err)
 		n.must(client.Each(stream, func(message *gwv1.ListActionsResponse) error {
 			for _, logged := range message.GetActions() {
-				if info := audit.Info(logged); info.GetOutcome() != "refused" {
+				if info := query.Info(logged); info.GetOutcome() != "refused" {
 					recorded[strings.TrimPrefix(info.GetTarget(), "POST ")] = true
 					if limit := stopped[n.name+"/"+info.GetRunId()]; info.GetStartedAt().AsTime().After(limit) {
 						t.Errorf("%s started %s late", info.GetTarget(), info.GetStartedAt().AsTime().Sub(limit))

@@ -17,7 +17,7 @@ import (
 	"strings"
 	"testing"
 
-	"gw/audit"
+	"gw/audit/verify"
 	"gw/gateway"
 	"gw/gateway/home"
 	"gw/runstate"
@@ -83,7 +83,7 @@ func TestAHomeOfFormat1OpensWhole(t *testing.T) {
 	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: upstream.Certificate().Raw})
 	check(errors.Join(os.WriteFile(dir.Config(), config, 0o600), os.WriteFile(dir.Path("../ca.pem"), ca, 0o600)))
 	// The gateway starts just after the home was frozen, whatever the year is.
-	heads, err := audit.ReadCheckpoints(frozen + "checkpoint.txt")
+	heads, err := verify.ReadCheckpoints(frozen + "checkpoint.txt")
 	check(err)
 	clock := runstate.Clock{BootID: "another", Now: func() runstate.Instant { return runstate.Instant{Wall: heads[0].Time.UnixNano()} }}
 	g, err := gateway.Open(gateway.Options{Home: dir, Clock: &clock})

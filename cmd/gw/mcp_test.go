@@ -14,7 +14,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/crypto/ssh"
 
-	"gw/audit"
+	"gw/audit/query"
 	"gw/channels/sshchannel/sshtest"
 	"gw/gateway/gwtest"
 	gwv1 "gw/proto/gw/v1"
@@ -109,7 +109,7 @@ func TestMCP(t *testing.T) {
 		}
 		for start := time.Now(); ; time.Sleep(5 * time.Millisecond) {
 			actions := gw.Actions(run.ID)
-			if last := audit.Info(actions[len(actions)-1]); last.GetOutcome() == "cut_off" && last.GetReason() == "cancelled" {
+			if last := query.Info(actions[len(actions)-1]); last.GetOutcome() == "cut_off" && last.GetReason() == "cancelled" {
 				break
 			} else if time.Since(start) > time.Minute {
 				t.Fatalf("the log has %v", last)

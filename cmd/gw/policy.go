@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"gw/audit"
+	"gw/audit/query"
 	"gw/cmd/gw/internal/review"
 	"gw/gateway"
 	"gw/gateway/config"
@@ -138,7 +138,7 @@ func newPolicySuggestCommand(a *app) *cobra.Command {
 		err = log.Actions(ctx, &gwv1.ListActionsRequest{RunId: id}, func(action *gwv1.LoggedAction) error {
 			if refused := action.GetFirst().GetActionRefused(); refused == nil || refused.GetReason() == gwv1.Reason_REASON_POLICY_DENIED {
 				// A malformed action has no rule.
-				if request, err := gateway.RequestOf(audit.Attempt(action), action.GetEnd().GetActionEnded().GetPushed()); err == nil {
+				if request, err := gateway.RequestOf(query.Attempt(action), action.GetEnd().GetActionEnded().GetPushed()); err == nil {
 					suggester.Add(request)
 				}
 			}

@@ -14,6 +14,8 @@ import (
 	"github.com/prometheus/procfs"
 
 	"gw/audit"
+	"gw/audit/query"
+	"gw/audit/verify"
 	"gw/gateway/home"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -100,7 +102,7 @@ func (b *bench) verifying(folder home.Dir, records int, heap, rss *series) side 
 				}
 			}
 		})()
-		var report audit.Report
+		var report verify.Report
 		check(json.Unmarshal(printed.Bytes(), &report))
 		check(expect("a whole verification", report.OK && report.Records >= uint64(records), true))
 		*heap, *rss = append(*heap, float64(peak.RssAnon)), append(*rss, float64(peak.VmHWM))
@@ -118,7 +120,7 @@ func bigLogRow(b *bench) {
 	b.report(line{what: "verify, peak RSS with mapped files", unit: megabytes, gw: rss[1:]})
 
 	var size int64
-	for _, path := range audit.Paths(string(big), big.Path(audit.CurrentFile)) {
+	for _, path := range query.Paths(string(big), big.Path(audit.CurrentFile)) {
 		size += must(os.Stat(path)).Size()
 	}
 	b.report(line{what: "disk an action", unit: unit{" B", 1}, gw: series{float64(size) / float64(runs*storedActions)}, target: atMost(500)})

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"gw/audit"
+	"gw/audit/query"
+	"gw/audit/verify"
 	"gw/gateway/client"
 	"gw/gateway/home"
 	gwv1 "gw/proto/gw/v1"
@@ -77,13 +79,13 @@ func (d *daemon) stop() {
 	check(explained(cmd, cmd.Wait()))
 }
 
-func (d *daemon) verify() *audit.Report {
+func (d *daemon) verify() *verify.Report {
 	current := d.home.Path(audit.CurrentFile)
 	if _, err := os.Stat(current); err != nil {
-		return &audit.Report{}
+		return &verify.Report{}
 	}
 	keys := []audit.Key{must(audit.ReadKey(d.home.Path(audit.PublicKeyFile)))}
-	report := must(audit.Verify(d.b.ctx, audit.Paths(string(d.home), current), audit.VerifyOptions{Keys: keys}))
+	report := must(verify.Check(d.b.ctx, query.Paths(string(d.home), current), verify.Options{Keys: keys}))
 	if !report.OK {
 		check(fmt.Errorf("the log does not verify: %s", report.Problems))
 	}

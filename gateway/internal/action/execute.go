@@ -1,6 +1,7 @@
 package action
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -8,7 +9,6 @@ import (
 
 	"github.com/google/uuid"
 
-	"gw/audit"
 	"gw/channels"
 	"gw/gateway/internal/quota"
 	"gw/gateway/internal/secrets"
@@ -117,12 +117,12 @@ func (a *action) enter() error {
 	flight, refusal := a.run.Enter(runstate.Action{ID: a.id, RequestID: requestID, Cut: a.cut, Recheck: a.recheck})
 	a.flight = flight
 	if requestID != "" && (refusal == nil || refusal.Reason == gwv1.Reason_REASON_DUPLICATE_REQUEST) {
-		first, err := a.path.log.Request(a.run.ID(), []byte(requestID))
+		first, err := a.path.log.UsedRequest(a.run.ID(), []byte(requestID))
 		if err != nil {
 			return runstate.Unrecordable(err)
 		}
 		if first != nil {
-			return runstate.Duplicate(audit.Info(first).GetActionId(), audit.Outcome(first))
+			return runstate.Duplicate(uuid.UUID(first.ActionId).String(), cmp.Or(first.Outcome, gwv1.Outcome_OUTCOME_RUNNING))
 		}
 	}
 	if refusal != nil {

@@ -7,13 +7,14 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"gw/audit/query"
 	"gw/gateway/internal/wire"
 	gwv1 "gw/proto/gw/v1"
 )
 
 func (o *operations) ListActions(request *gwv1.ListActionsRequest, stream grpc.ServerStreamingServer[gwv1.ListActionsResponse]) error {
 	reply, size := new(gwv1.ListActionsResponse), 0
-	err := o.log.Actions(stream.Context(), request, func(logged *gwv1.LoggedAction) error {
+	err := query.Of(o.log).Actions(stream.Context(), request, func(logged *gwv1.LoggedAction) error {
 		reply.Actions, size = append(reply.Actions, logged), size+proto.Size(logged)
 		if size < wire.ChunkSize && !request.GetFollow() {
 			return nil
@@ -35,7 +36,7 @@ func (o *operations) GetCheckpoint(context.Context, *gwv1.GetCheckpointRequest) 
 
 func (o *operations) Snapshot(_ *gwv1.SnapshotRequest, stream grpc.ServerStreamingServer[gwv1.SnapshotResponse]) error {
 	chunks := bufio.NewWriterSize(snapshotSender{stream}, wire.ChunkSize)
-	if err := o.log.Snapshot(chunks); err != nil {
+	if err := query.Of(o.log).Snapshot(chunks); err != nil {
 		return err
 	}
 	return chunks.Flush()

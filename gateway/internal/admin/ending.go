@@ -9,7 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"gw/audit"
+	"gw/audit/query"
 	"gw/channels/printable"
 	"gw/gateway/internal/action"
 	gwv1 "gw/proto/gw/v1"
@@ -99,9 +99,9 @@ func (a *Admin) report(ctx context.Context, ending *runstate.Ending) (*gwv1.Endi
 
 func (a *Admin) nameUnconfirmedStops(ctx context.Context, runID string, report *gwv1.Ending) error {
 	stopped := []gwv1.Outcome{gwv1.Outcome_OUTCOME_CUT_OFF, gwv1.Outcome_OUTCOME_FAILED, gwv1.Outcome_OUTCOME_UNKNOWN}
-	return a.log.Actions(ctx, &gwv1.ListActionsRequest{RunId: runID, Outcomes: stopped}, func(logged *gwv1.LoggedAction) error {
+	return query.Of(a.log).Actions(ctx, &gwv1.ListActionsRequest{RunId: runID, Outcomes: stopped}, func(logged *gwv1.LoggedAction) error {
 		if logged.GetEnd().GetActionEnded().GetRemoteStop() == gwv1.RemoteStop_REMOTE_STOP_UNCONFIRMED && len(report.UnconfirmedStops) < maxNamedStops {
-			info := audit.Info(logged)
+			info := query.Info(logged)
 			info.Target = printable.UTF8(a.path.Recordable(info.GetTarget(), action.MaxLoggedName))
 			report.UnconfirmedStops = append(report.UnconfirmedStops, info)
 		}

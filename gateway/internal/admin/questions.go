@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"gw/audit"
+	"gw/audit/query"
 	"gw/gateway/internal/action"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
@@ -40,7 +40,7 @@ func (a *Admin) GetAction(who action.Identity, request *gwv1.GetActionRequest) (
 		return nil, err
 	}
 	if logged != nil {
-		if info := audit.Info(logged); runID == "" || info.GetRunId() == runID {
+		if info := query.Info(logged); runID == "" || info.GetRunId() == runID {
 			return &gwv1.GetActionResponse{Action: info}, nil
 		}
 	}
@@ -52,13 +52,13 @@ func (a *Admin) findAction(runID string, request *gwv1.GetActionRequest) (*gwv1.
 		return nil, action.Invalid("give either an action_id or a request_id")
 	}
 	if request.GetRequestId() != "" {
-		return a.log.Request(runID, []byte(request.GetRequestId()))
+		return query.Of(a.log).Request(runID, []byte(request.GetRequestId()))
 	}
 	id, err := uuid.Parse(request.GetActionId())
 	if err != nil {
 		return nil, action.Invalid("an action_id is a UUID, as Execute returned it")
 	}
-	return a.log.Action(id)
+	return query.Of(a.log).Action(id)
 }
 
 // DescribeRun tells a run, or an admin, what the run may do.

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"gw/audit/query"
 	"gw/channels/printable"
 	"gw/gateway/config"
 	"gw/gateway/internal/action"
@@ -149,7 +150,7 @@ func (o *operations) GetRun(_ context.Context, request *gwv1.GetRunRequest) (*gw
 func (o *operations) ListRuns(request *gwv1.ListRunsRequest, stream gwv1.AdminService_ListRunsServer) error {
 	// Collected first, so that a slow reader holds nothing of the log open.
 	var states []*gwv1.RunState
-	if err := o.log.Runs(request.GetActiveOnly(), func(state *gwv1.RunState) error {
+	if err := query.Of(o.log).Runs(request.GetActiveOnly(), func(state *gwv1.RunState) error {
 		states = append(states, state)
 		return nil
 	}); err != nil {

@@ -11,6 +11,7 @@ import (
 	etcd "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/namespace"
 
+	"gw/audit/query"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -85,7 +86,7 @@ func (f *follower) load(lost bool) (int64, error) {
 	if err := f.take(all, &next, lockdowns); err != nil {
 		return 0, err
 	}
-	err = f.Log.Runs(false, func(state *gwv1.RunState) error {
+	err = query.Of(f.Log).Runs(false, func(state *gwv1.RunState) error {
 		id := state.GetCreated().GetRunId()
 		if f.backlog[id] == nil {
 			f.markUnshared(id)

@@ -26,7 +26,7 @@ import (
 // lostAndFound is in a home that is a file system of its own, and belongs to root.
 const lostAndFound = "lost+found"
 
-// Write writes a backup of the home. The log's files are those of audit.Paths, and nobody may be writing them.
+// Write writes a backup of the home. The log's files are those of query.Paths, and nobody may be writing them.
 func Write(ctx context.Context, to io.Writer, dir home.Dir, log []string, recipients ...age.Recipient) error {
 	encrypted, err := age.Encrypt(to, recipients...)
 	if err != nil {
@@ -96,10 +96,10 @@ func (p *packer) add(name string, above []fs.FileInfo) error {
 	return nil
 }
 
-// ofLog reports whether the log's writer may replace the file, or seal it after the snapshot.
+// ofLog reports whether the log's writer may replace the file, or take it further than the snapshot.
 func ofLog(name string) bool {
 	sealed, _ := path.Match("audit-"+strings.Repeat("[0-9]", 12)+".db", name)
-	return sealed || name == audit.CurrentFile || name == audit.CurrentFile+".next"
+	return sealed || slices.Contains([]string{audit.CurrentFile, audit.CurrentFile + ".next", audit.LockFile, home.DaemonLockFile}, name)
 }
 
 func (p *packer) addFile(name, source string) error {

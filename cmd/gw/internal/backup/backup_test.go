@@ -18,6 +18,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"gw/audit"
+	"gw/audit/query"
 	"gw/cmd/gw/internal/backup"
 	"gw/gateway/gwtest"
 	"gw/gateway/home"
@@ -49,7 +50,7 @@ func stoppedHome(t *testing.T) home.Dir {
 	return g.Home
 }
 
-func logOf(dir home.Dir) []string { return audit.Paths(string(dir), dir.Path(audit.CurrentFile)) }
+func logOf(dir home.Dir) []string { return query.Paths(string(dir), dir.Path(audit.CurrentFile)) }
 
 func write(t *testing.T, dir home.Dir, key *age.HybridIdentity) []byte {
 	var file bytes.Buffer
@@ -84,7 +85,7 @@ func TestRestoreGivesTheHomeBackWithItsRunsEnded(t *testing.T) {
 		}
 	}
 
-	files, err := audit.OpenFiles(logOf(restored), nil)
+	files, err := query.OpenFiles(logOf(restored), nil)
 	must(t, err)
 	defer files.Close()
 	for id, want := range map[string]gwv1.EndCause{"live": gwv1.EndCause_END_CAUSE_RESTORE, "over": gwv1.EndCause_END_CAUSE_EXPIRE} {

@@ -16,13 +16,11 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"gw/audit"
+	"gw/audit/verify"
 	"gw/gateway/home"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
-
-// stagingName is a folder in the home, which may be a mount point or lie in a folder that is not its user's.
-const stagingName = ".restoring"
 
 // Restore makes a home, which must be missing or empty, from a backup. It returns the runs that it ended.
 // No daemon can serve the log before their endings are in it. After an error, nothing is left.
@@ -38,7 +36,8 @@ func Restore(ctx context.Context, from io.Reader, dir home.Dir, identities ...ag
 		return nil, errors.New("this is not a backup, or its beginning is damaged; give a file that `gw backup` wrote")
 	}
 
-	staging := dir.Path(stagingName)
+	// It is inside the home, which may be a mount point or lie in a folder that is not its user's.
+	staging := dir.Path(audit.RestoreFolder)
 	made := missing(string(dir))
 	defer func() {
 		if err != nil {
@@ -66,6 +65,9 @@ func Restore(ctx context.Context, from io.Reader, dir home.Dir, identities ...ag
 // Vacant fails unless a restore may use the home.
 func Vacant(dir home.Dir) error {
 	entries, err := os.ReadDir(string(dir))
+	if _, err := os.Lstat(dir.Path(audit.RestoreFolder)); err == nil {
+		return fmt.Errorf("a restore into %s has not finished; if it was interrupted, move that home away and try again", dir)
+	}
 	for _, entry := range entries {
 		if entry.Name() != lostAndFound {
 			return fmt.Errorf("%s holds %s, and a restore overwrites nothing; move that home away, or choose another with --home", dir, entry.Name())
@@ -130,7 +132,7 @@ func endRuns(ctx context.Context, dir string, digest []byte) (ended []string, er
 	if err != nil {
 		return nil, err
 	}
-	log, err := audit.Open(audit.Options{Dir: dir})
+	log, err := audit.Open(audit.Options{Dir: dir, Verify: verify.AtStart})
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"gw/audit"
+	"gw/audit/query"
 	"gw/gateway/client"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -34,14 +35,14 @@ func (s *Source) Reader(ctx context.Context) (Reader, error) {
 }
 
 // TellMissing keeps a part of a log from passing for the whole.
-func (s *Source) TellMissing(files *audit.Files) {
+func (s *Source) TellMissing(files *query.Files) {
 	if missing := files.Missing(); missing > 0 {
 		s.Tell("this leaves out %s in sealed files that are not here; --db adds them", english.Plural(int(missing), "record", ""))
 	}
 }
 
 type fileReader struct {
-	*audit.Files
+	*query.Files
 	source *Source
 }
 
@@ -51,12 +52,16 @@ func (r fileReader) Run(_ context.Context, id string) (*gwv1.Run, error) {
 		return nil, err
 	}
 	if state == nil {
+		r.source.TellMissing(r.Files)
 		return nil, gwv1.Errorf(gwv1.Reason_REASON_UNKNOWN_RUN, "the log has no run %q; `gw runs list` shows its runs", id)
 	}
 	return state.Run(), nil
 }
 
 func (r fileReader) Runs(_ context.Context, activeOnly bool, visit func(*gwv1.Run) error) error {
+	if !activeOnly && !r.KnowsEveryRun() {
+		r.source.TellMissing(r.Files)
+	}
 	return r.Files.Runs(activeOnly, func(state *gwv1.RunState) error { return visit(state.Run()) })
 }
 

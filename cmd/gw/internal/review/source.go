@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 
 	"gw/audit"
+	"gw/audit/query"
+	"gw/audit/verify"
 	"gw/gateway/client"
 	"gw/gateway/home"
 	gwv1 "gw/proto/gw/v1"
@@ -38,12 +40,14 @@ type Meter interface {
 // NamesFiles reports whether the answers must come from files, even if a gateway is running.
 func (s *Source) NamesFiles() bool { return len(s.DB)+len(s.Keys) > 0 }
 
-// Location is files that stay as they are until it is closed.
+// Location is the files of a log. Reading them fails if a gateway starts meanwhile, and never keeps it waiting.
 type Location struct {
-	// Paths are as audit.Paths gives them.
+	// Paths are as query.Paths gives them.
 	Paths []string
 	// Home is the home that they belong to, unless DB named them.
-	Home     home.Dir
+	Home home.Dir
+	// folders are those of logs that no gateway is writing.
+	folders  []string
 	snapshot *os.File
 	// gatewayKey came with the snapshot, for an admin who may not read the home.
 	gatewayKey string
@@ -54,7 +58,8 @@ func (s *Source) Locate(ctx context.Context) (*Location, error) {
 	at := new(Location)
 	for _, path := range s.DB {
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
-			at.Paths = append(at.Paths, audit.Paths(path, filepath.Join(path, audit.CurrentFile))...)
+			at.folders = append(at.folders, path)
+			at.Paths = append(at.Paths, query.Paths(path, filepath.Join(path, audit.CurrentFile))...)
 		} else {
 			at.Paths = append(at.Paths, path)
 		}
@@ -73,17 +78,18 @@ func (s *Source) Locate(ctx context.Context) (*Location, error) {
 			return fmt.Errorf("cannot take a snapshot of the log in %s: %w", os.TempDir(), err)
 		}
 		at.Home, at.gatewayKey = home.Dir(status.GetHome()), status.GetPublicKey()
-		at.Paths = audit.Paths(status.GetHome(), fmt.Sprintf("/proc/self/fd/%d", at.snapshot.Fd()))
+		at.Paths = query.Paths(status.GetHome(), fmt.Sprintf("/proc/self/fd/%d", at.snapshot.Fd()))
 		return nil
 	}, func(dir home.Dir) error {
-		at.Home, at.Paths = dir, audit.Paths(string(dir), dir.Path(audit.CurrentFile))
+		at.folders = []string{string(dir)}
+		at.Home, at.Paths = dir, query.Paths(string(dir), dir.Path(audit.CurrentFile))
 		return nil
 	})
 }
 
 // Open opens the files. If there are keys, it checks the signed heads and nothing else.
-func (at *Location) Open(keys ...audit.Key) (*audit.Files, error) {
-	files, err := audit.OpenFiles(at.Paths, keys)
+func (at *Location) Open(keys ...audit.Key) (*query.Files, error) {
+	files, err := query.OpenFiles(at.Paths, keys)
 	return files, explainInUse(err)
 }
 
@@ -137,7 +143,7 @@ func (s *Source) Rotate(ctx context.Context) (sealed string, err error) {
 		if err := dir.Prepare(); err != nil {
 			return err
 		}
-		log, err := audit.Open(audit.Options{Dir: string(dir)})
+		log, err := audit.Open(audit.Options{Dir: string(dir), Verify: verify.AtStart})
 		if err != nil {
 			return err
 		}
@@ -159,7 +165,7 @@ func (s *Source) Snapshot(ctx context.Context, to io.Writer) error {
 		}
 		copied := s.copying(ctx, to, uint64(info.Size()))
 		defer copied.meter.Clear()
-		return audit.SnapshotFile(dir.Path(audit.CurrentFile), copied)
+		return query.SnapshotFile(dir.Path(audit.CurrentFile), copied)
 	})
 }
 

@@ -9,12 +9,14 @@ import (
 	"strings"
 
 	"gw/audit"
+	"gw/audit/query"
+	"gw/audit/verify"
 	"gw/gateway"
 	"gw/gateway/config"
 )
 
-// vouchLimit is the size up to which a query with a key verifies its files first.
-const vouchLimit = 64 << 20
+// maxVerifiedForQuery is the size up to which a query with a key verifies its files first.
+const maxVerifiedForQuery = 64 << 20
 
 // Anchors say where checkpoints were kept.
 type Anchors struct {
@@ -24,7 +26,7 @@ type Anchors struct {
 }
 
 // Verify checks the log, and leaves its files open.
-func (s *Source) Verify(ctx context.Context, anchors Anchors) (*audit.Files, *audit.Report, error) {
+func (s *Source) Verify(ctx context.Context, anchors Anchors) (*query.Files, *verify.Report, error) {
 	keys, err := s.keys()
 	if err != nil {
 		return nil, nil, err
@@ -46,11 +48,11 @@ func (s *Source) Verify(ctx context.Context, anchors Anchors) (*audit.Files, *au
 		}
 		keys = append(keys, key)
 	}
-	return s.verify(ctx, at, audit.VerifyOptions{Keys: keys, Checkpoints: checkpoints})
+	return s.verify(ctx, at, verify.Options{Keys: keys, Checkpoints: checkpoints})
 }
 
 // Files opens the log's files. With keys it verifies them first, unless that would keep a query waiting.
-func (s *Source) Files(ctx context.Context) (*audit.Files, error) {
+func (s *Source) Files(ctx context.Context) (*query.Files, error) {
 	keys, err := s.keys()
 	if err != nil {
 		return nil, err
@@ -61,13 +63,13 @@ func (s *Source) Files(ctx context.Context) (*audit.Files, error) {
 	}
 	defer at.Close()
 	if len(keys) == 0 {
-		return at.Open()
+		return at.openWithEndedRuns()
 	}
-	if at.size() > vouchLimit {
+	if at.size() > maxVerifiedForQuery {
 		s.Tell("of a log this large only the signed heads are checked here; `gw audit verify` checks its records")
 		return at.Open(keys...)
 	}
-	files, report, err := s.verify(ctx, at, audit.VerifyOptions{Keys: keys})
+	files, report, err := s.verify(ctx, at, verify.Options{Keys: keys})
 	if err == nil && !report.OK {
 		_ = files.Close()
 		return nil, fmt.Errorf("the log fails verification: %s; leave out --key to read it unchecked", report.Problems[0])
@@ -75,13 +77,26 @@ func (s *Source) Files(ctx context.Context) (*audit.Files, error) {
 	return files, err
 }
 
-func (s *Source) verify(ctx context.Context, at *Location, options audit.VerifyOptions) (*audit.Files, *audit.Report, error) {
+func (at *Location) openWithEndedRuns() (*query.Files, error) {
+	files, err := at.Open()
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range at.folders {
+		if err := files.AddEndedRuns(dir); err != nil {
+			return nil, errors.Join(explainInUse(err), files.Close())
+		}
+	}
+	return files, nil
+}
+
+func (s *Source) verify(ctx context.Context, at *Location, options verify.Options) (*query.Files, *verify.Report, error) {
 	meter := s.Progress("Verifying")
 	defer meter.Clear()
 	options.Progress = meter.Show
 	// Every record is garbage at once, so the default would collect too often.
 	defer debug.SetGCPercent(debug.SetGCPercent(150))
-	files, report, err := audit.OpenVerified(ctx, at.Paths, options)
+	files, report, err := verify.Open(ctx, at.Paths, options)
 	if err == nil && at.snapshot != nil {
 		for i, problem := range report.Problems {
 			report.Problems[i] = strings.ReplaceAll(problem, at.Paths[len(at.Paths)-1], at.Home.Path(audit.CurrentFile))
@@ -121,7 +136,7 @@ func (s *Source) homeKey(at *Location) (key audit.Key, err error) {
 
 func (s *Source) checkpoints(ctx context.Context, anchors Anchors) (all []audit.Checkpoint, _ error) {
 	for _, path := range anchors.Files {
-		found, err := audit.ReadCheckpoints(path)
+		found, err := verify.ReadCheckpoints(path)
 		if err != nil {
 			return nil, err
 		}

@@ -1,22 +1,26 @@
-package audit
+package query
 
 import (
 	"github.com/google/uuid"
 
+	"gw/audit/internal/logfile"
 	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
 
 // Attempt returns what the action's caller asked for.
-func Attempt(action *gwv1.LoggedAction) *gwv1.Attempt { return attemptOf(action.GetFirst()) }
+func Attempt(action *gwv1.LoggedAction) *gwv1.Attempt { return logfile.AttemptOf(action.GetFirst()) }
 
 // RunOf returns the ID of the action's run, or nothing if the ID that it names was only the caller's claim.
 func RunOf(action *gwv1.LoggedAction) string {
-	if ofNoRun(action.GetFirst().GetActionRefused().GetReason()) {
+	if logfile.OfNoRun(action.GetFirst().GetActionRefused().GetReason()) {
 		return ""
 	}
 	return Attempt(action).GetRunId()
 }
+
+// IsLate reports whether a refusal for this reason came after its run's end.
+func IsLate(reason gwv1.Reason) bool { return logfile.IsLate(reason) }
 
 // Outcome returns what has become of the action.
 func Outcome(action *gwv1.LoggedAction) gwv1.Outcome {

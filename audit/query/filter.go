@@ -1,10 +1,11 @@
-package audit
+package query
 
 import (
 	"math"
 	"slices"
 	"time"
 
+	"gw/audit/internal/logfile"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -37,7 +38,7 @@ func (f *filter) search() search {
 
 // pass hands an action on if it matches.
 func (f *filter) pass(action *gwv1.LoggedAction, visit func(*gwv1.LoggedAction) error) error {
-	first, attempt, reason := action.First, attemptOf(action.First), action.First.GetActionRefused().GetReason()
+	first, attempt, reason := action.First, logfile.AttemptOf(action.First), action.First.GetActionRefused().GetReason()
 	if first.Time < f.since || first.Time >= f.until ||
 		f.GetRunId() != "" && attempt.GetRunId() != f.RunId ||
 		f.GetService() != "" && string(attempt.GetService()) != f.Service ||
@@ -49,7 +50,7 @@ func (f *filter) pass(action *gwv1.LoggedAction, visit func(*gwv1.LoggedAction) 
 	if len(f.GetLabels()) == 0 && !IsLate(reason) {
 		return visit(action)
 	}
-	if ofNoRun(reason) {
+	if logfile.OfNoRun(reason) {
 		return nil
 	}
 	r := f.runs[attempt.GetRunId()]

@@ -1,10 +1,12 @@
-package audit
+package logfile
 
 import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
 	"strings"
+
+	"gw/channels/textfile"
 
 	"golang.org/x/mod/sumdb/note"
 )
@@ -24,11 +26,11 @@ func ParseKey(text string) (Key, error) {
 
 // ReadKey reads a copy of audit.pub.
 func ReadKey(path string) (Key, error) {
-	text, err := readText(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return Key{}, fmt.Errorf("cannot read the public key: %w", err)
 	}
-	key, err := ParseKey(text)
+	key, err := ParseKey(string(text))
 	if err != nil {
 		return Key{}, fmt.Errorf("%s is not a log's public key; use a copy of audit.pub from the gateway's home", path)
 	}

@@ -1,4 +1,4 @@
-package audit
+package query
 
 import (
 	"bytes"
@@ -8,18 +8,25 @@ import (
 
 	"github.com/google/uuid"
 
+	"gw/audit/internal/boltread"
+	"gw/audit/internal/logfile"
 	gwv1 "gw/proto/gw/v1"
 )
 
+// lookups bounds the descriptors that runs can hold by asking for their actions.
+var lookups = make(chan struct{}, 8)
+
 // Action returns an action, or nil if it is in none of the files in the log's folder.
-func (l *Log) Action(id uuid.UUID) (found *gwv1.LoggedAction, err error) {
+func (l Live) Action(id uuid.UUID) (found *gwv1.LoggedAction, err error) {
+	lookups <- struct{}{}
+	defer func() { <-lookups }()
 	find := func(c chain) error {
-		return unlessStop(c.actions(context.Background(), searchByID(id[:]), func(action *gwv1.LoggedAction) error {
-			if !bytes.Equal(attemptOf(action.First).GetActionId(), id[:]) {
+		return boltread.UnlessStop(c.actions(context.Background(), searchByID(id[:]), func(action *gwv1.LoggedAction) error {
+			if !bytes.Equal(logfile.AttemptOf(action.First).GetActionId(), id[:]) {
 				return nil
 			}
 			found = action
-			return errStop
+			return boltread.ErrStop
 		}))
 	}
 	if err = l.read(math.MaxInt64, find); found == nil && err == nil {
@@ -30,13 +37,9 @@ func (l *Log) Action(id uuid.UUID) (found *gwv1.LoggedAction, err error) {
 
 // Request returns the action that a run started with this key, or nil. If the action's file has been
 // moved away, only its IDs, outcome and effect are known.
-func (l *Log) Request(runID string, requestID []byte) (*gwv1.LoggedAction, error) {
-	l.mu.RLock()
-	used, err := l.committed.request(runID, requestID)
-	r, rotated := l.committed.runs[runID], l.volume.first > 1
-	active := r != nil && r.Ended == nil
-	l.mu.RUnlock()
-	if used == nil && err == nil && rotated && !active {
+func (l Live) Request(runID string, requestID []byte) (*gwv1.LoggedAction, error) {
+	used, err := l.log.UsedRequest(runID, requestID)
+	if used == nil && err == nil {
 		used, err = l.sealedRequest(runID, requestID)
 	}
 	if used == nil {
@@ -56,10 +59,15 @@ func (l *Log) Request(runID string, requestID []byte) (*gwv1.LoggedAction, error
 }
 
 // sealedRequest is for ended runs: they can start nothing more, so their keys are not carried over.
-func (l *Log) sealedRequest(runID string, requestID []byte) (used *gwv1.UsedRequest, err error) {
+func (l Live) sealedRequest(runID string, requestID []byte) (used *gwv1.UsedRequest, err error) {
+	if run, err := l.log.Run(runID); run.GetEnded() == nil {
+		return nil, err
+	}
+	lookups <- struct{}{}
+	defer func() { <-lookups }()
 	err = l.read(0, func(c chain) error {
 		for _, f := range c {
-			if used, err = newState(f.get).request(runID, requestID); used != nil || err != nil {
+			if used, err = logfile.NewState(f.Get).Request(runID, requestID); used != nil || err != nil {
 				break
 			}
 		}

@@ -1,4 +1,4 @@
-package audit
+package boltread
 
 import (
 	"bytes"
@@ -12,8 +12,8 @@ type image []byte
 
 func newImage(pages int) image { return make(image, pages*smallPage) }
 
-func (m image) tree() *tree {
-	return &tree{file: bytes.NewReader(m), pageSize: smallPage, pages: uint64(len(m) / smallPage)}
+func (m image) tree() *Tree {
+	return &Tree{file: bytes.NewReader(m), pageSize: smallPage, pages: uint64(len(m) / smallPage)}
 }
 
 func (m image) header(id uint64, kind uint16, count, size int) []byte {
@@ -59,12 +59,14 @@ func TestTheReaderRefusesMisshapenTrees(t *testing.T) {
 		m.leaf(3, "ab", 4)
 		m.leaf(4, "cd", 4)
 		change(m)
-		w := walk{tree: m.tree(), visit: func(key, _ []byte) error { keys += string(key); return nil }}
+		w := walk{Tree: m.tree(), visit: func(key, _ []byte) error { keys += string(key); return nil }}
 		w.pages-- // The file goes on after the pages that are in use.
 		err = w.enter(2, nil, nil, 0)
 		return keys, err
 	}
-	equal(t, "a sound tree's keys", must(scan(func(image) {})), "abcd")
+	if keys, err := scan(func(image) {}); keys != "abcd" || err != nil {
+		t.Fatalf("a sound tree: got %q, %v", keys, err)
+	}
 	for name, change := range map[string]func(image){
 		"a page that calls itself another": func(m image) { m.leaf(4, "cd", 4)[0] = 5 },
 		"a page that ends past the last":   func(m image) { m.leaf(4, "c", 35*smallPage) },
@@ -101,7 +103,9 @@ func TestTheReaderRefusesAMisshapenFreelist(t *testing.T) {
 		pages.freelist = 2
 		return pages.readFreelist()
 	}
-	check(t, read(4, 199))
+	if err := read(4, 199); err != nil {
+		t.Fatal(err)
+	}
 	for name, err := range map[string]error{"its own second page": read(3, 199), "a page twice": read(4, 102), "a page past the last": read(4, 200)} {
 		if err == nil {
 			t.Errorf("it may list %s", name)

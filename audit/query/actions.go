@@ -1,4 +1,4 @@
-package audit
+package query
 
 import (
 	"context"
@@ -6,6 +6,11 @@ import (
 	"iter"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
+	"gw/audit"
+	"gw/audit/internal/boltread"
+	"gw/audit/internal/logfile"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -13,15 +18,15 @@ const followInterval = 50 * time.Millisecond
 
 // Actions visits the actions that match, in the order in which they began, from the current file and
 // the sealed files beside it. To follow, it goes on with each action that ends or is refused.
-func (l *Log) Actions(ctx context.Context, request *gwv1.ListActionsRequest, visit func(*gwv1.LoggedAction) error) error {
-	filter := newFilter(request, l.Run)
-	running := map[string]*gwv1.Record{}
+func (l Live) Actions(ctx context.Context, request *gwv1.ListActionsRequest, visit func(*gwv1.LoggedAction) error) error {
+	filter := newFilter(request, l.log.Run)
+	running := map[string]*unended{}
 	var seen uint64
 	err := l.read(0, func(c chain) error {
-		seen = c.newest().head.Records
+		seen = c.newest().Head.Records
 		return c.actions(ctx, filter.search(), func(action *gwv1.LoggedAction) error {
 			if Outcome(action) == gwv1.Outcome_OUTCOME_RUNNING {
-				running[string(attemptOf(action.First).GetActionId())] = action.First
+				running[string(logfile.AttemptOf(action.First).GetActionId())] = &unended{LoggedAction: proto.CloneOf(action), stepBytes: proto.Size(action)}
 			}
 			return filter.pass(action, visit)
 		})
@@ -30,22 +35,25 @@ func (l *Log) Actions(ctx context.Context, request *gwv1.ListActionsRequest, vis
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-l.stopped:
-			return ErrClosed
+		case <-l.log.Closed():
+			return audit.ErrClosed
 		case <-time.After(followInterval):
 		}
 		err = l.read(seen, func(c chain) error {
 			return c.records(ctx, seen+1, func(record *gwv1.Record) error {
 				seen = record.Seq
-				switch event := record.Event.(type) {
+				switch record.Event.(type) {
 				case *gwv1.Record_ActionStarted:
-					running[string(attemptOf(record).GetActionId())] = record
+					running[string(logfile.AttemptOf(record).GetActionId())] = &unended{LoggedAction: &gwv1.LoggedAction{First: record}}
 				case *gwv1.Record_ActionRefused:
 					return filter.pass(&gwv1.LoggedAction{First: record}, visit)
-				case *gwv1.Record_ActionEnded:
-					if first := running[string(event.ActionEnded.ActionId)]; first != nil {
-						delete(running, string(event.ActionEnded.ActionId))
-						return filter.pass(&gwv1.LoggedAction{First: first, End: record}, visit)
+				case *gwv1.Record_ActionStep, *gwv1.Record_ActionEnded:
+					if action := running[ownerOf(record)]; action != nil {
+						action.add(record)
+						if action.End != nil {
+							delete(running, ownerOf(record))
+							return filter.pass(action.LoggedAction, visit)
+						}
 					}
 				}
 				return nil
@@ -58,10 +66,10 @@ func (l *Log) Actions(ctx context.Context, request *gwv1.ListActionsRequest, vis
 // records visits the log's records from one on.
 func (c chain) records(ctx context.Context, from uint64, visit func(*gwv1.Record) error) error {
 	for _, f := range c {
-		for next := max(from, f.first); next <= f.head.Records; next += segmentLength {
+		for next := max(from, f.First); next <= f.Head.Records; next += pageLength {
 			var records []*gwv1.Record
-			err := f.view(func(t *tree) error {
-				return t.records(next, min(next+segmentLength-1, f.head.Records), func(record *gwv1.Record) error {
+			err := f.View(func(t *boltread.Tree) error {
+				return logfile.EachRecord(t, next, min(next+pageLength-1, f.Head.Records), func(record *gwv1.Record) error {
 					records = append(records, record)
 					return ctx.Err()
 				})
@@ -99,9 +107,9 @@ func mergeActions(ctx context.Context, chains []chain, s search, visit func(*gwv
 	heads, nexts := make([]*gwv1.LoggedAction, len(chains)), make([]func() (*gwv1.LoggedAction, bool), len(chains))
 	for i, c := range chains {
 		next, stop := iter.Pull(func(yield func(*gwv1.LoggedAction) bool) {
-			failed = errors.Join(failed, unlessStop(c.actions(ctx, s, func(action *gwv1.LoggedAction) error {
+			failed = errors.Join(failed, boltread.UnlessStop(c.actions(ctx, s, func(action *gwv1.LoggedAction) error {
 				if !yield(action) {
-					return errStop
+					return boltread.ErrStop
 				}
 				return nil
 			})))

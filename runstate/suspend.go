@@ -6,12 +6,12 @@ import (
 	gwv1 "gw/proto/gw/v1"
 )
 
-// Bar refuses every run's actions with cause until Unbar, and cuts off those that are not yet
+// Suspend refuses every run's actions with cause until Resume, and cuts off those that are not yet
 // admitted. It ends no run.
-func (r *Registry) Bar(cause *gwv1.Error) {
+func (r *Registry) Suspend(cause *gwv1.Error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.bars[cause.Reason] = cause
+	r.suspensions[cause.Reason] = cause
 	for _, flight := range r.flights() {
 		if !flight.admitted {
 			flight.cut(cause)
@@ -19,11 +19,11 @@ func (r *Registry) Bar(cause *gwv1.Error) {
 	}
 }
 
-// Unbar lifts the bar that has this reason.
-func (r *Registry) Unbar(reason gwv1.Reason) {
+// Resume lifts the suspension that has this reason.
+func (r *Registry) Resume(reason gwv1.Reason) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.bars, reason)
+	delete(r.suspensions, reason)
 }
 
 // CutAll cuts off every action in flight.

@@ -1,4 +1,4 @@
-package audit
+package query
 
 import (
 	"encoding/hex"

@@ -1,4 +1,7 @@
-package audit
+// Package boltread reads bbolt files that may be damaged or hostile. bbolt's own reader trusts the file:
+// damage makes it panic, fault or loop. This one checks every offset, and maps nothing, so reading leaves no
+// page resident. It also refuses what bbolt would read otherwise, or would damage further by writing.
+package boltread
 
 import (
 	"bytes"
@@ -29,28 +32,28 @@ const (
 
 var (
 	native = binary.NativeEndian
-	// errStop ends a walk early and is no failure.
-	errStop = errors.New("stop")
+	// ErrStop ends a walk early and is no failure.
+	ErrStop = errors.New("stop")
 )
 
-// tree reads one committed state of a bbolt file. bbolt's own reader trusts the file: damage makes it
-// panic, fault or loop. This one checks every offset, and maps nothing, so reading leaves no page resident.
-// It also refuses what bbolt would read otherwise, or would damage further by writing.
-// It is not safe for concurrent use.
-type tree struct {
+// Bucket is the name of a top-level bucket.
+type Bucket string
+
+// Tree reads one committed state of a file. It is not safe for concurrent use.
+type Tree struct {
 	file     io.ReaderAt
 	pageSize uint64
 	pages    uint64
 	root     uint64
 	freelist uint64
 	free     []uint64
+	txid     uint64
 	recent   map[uint64]*page
 }
 
-// readTree finds the newest state of a file that nobody is writing.
-func readTree(file io.ReaderAt, size int64) (tree, error) {
-	t := tree{file: file}
-	var newest uint64
+// ReadTree finds the newest state of a file that nobody is writing.
+func ReadTree(file io.ReaderAt, size int64) (Tree, error) {
+	t := Tree{file: file}
 	for i := range uint64(2) {
 		meta := make([]byte, metaSize)
 		_, err := file.ReadAt(meta, int64(i*t.pageSize))
@@ -67,8 +70,8 @@ func readTree(file io.ReaderAt, size int64) (tree, error) {
 		if damaged || i > 0 && pageSize != t.pageSize {
 			return t, fmt.Errorf("meta page %d is damaged, so the last commit may be lost", i)
 		}
-		if i == 0 || txid > newest {
-			newest, t.pageSize = txid, pageSize
+		if i == 0 || txid > t.txid {
+			t.txid, t.pageSize = txid, pageSize
 			t.root, t.freelist, t.pages = native.Uint64(meta[32:]), native.Uint64(meta[48:]), native.Uint64(meta[56:])
 		}
 	}
@@ -82,7 +85,7 @@ func readTree(file io.ReaderAt, size int64) (tree, error) {
 }
 
 // readFreelist matters because a writer would overwrite a page that is both free and in use.
-func (t *tree) readFreelist() error {
+func (t *Tree) readFreelist() error {
 	id := t.freelist
 	data, err := t.readPage(id)
 	if err != nil {
@@ -109,7 +112,7 @@ func (t *tree) readFreelist() error {
 
 func damagedPage(id uint64) error { return fmt.Errorf("page %d is damaged", id) }
 
-func (t *tree) readPage(id uint64) ([]byte, error) {
+func (t *Tree) readPage(id uint64) ([]byte, error) {
 	if id < 2 || id >= t.pages {
 		return nil, damagedPage(id)
 	}
@@ -139,7 +142,7 @@ type page struct {
 	count int
 }
 
-func (t *tree) parsePage(data []byte) (*page, bool) {
+func (t *Tree) parsePage(data []byte) (*page, bool) {
 	if len(data) < headerSize {
 		return nil, false
 	}
@@ -181,7 +184,7 @@ func (p *page) key(i int) []byte {
 	return key
 }
 
-func (t *tree) page(id uint64) (*page, error) {
+func (t *Tree) page(id uint64) (*page, error) {
 	if p := t.recent[id]; p != nil {
 		return p, nil
 	}
@@ -203,7 +206,7 @@ func (t *tree) page(id uint64) (*page, error) {
 // walk visits the keys from one on. Pages must keep to the ranges that their parents give them, so a
 // search and a scan see the same entries, and no page is entered twice.
 type walk struct {
-	*tree
+	*Tree
 	from []byte
 	// flags must be on every entry: bbolt finds no value that is flagged as a bucket, and no bucket that is not.
 	flags uint32
@@ -250,46 +253,64 @@ func (w *walk) elements(p *page, high []byte, depth int) error {
 	return nil
 }
 
-// each visits a bucket's entries in order, from a key on, until visit returns errStop. They stay valid.
-func (t *tree) each(in bucket, from []byte, visit func(key, value []byte) error) error {
+// Each visits a bucket's entries in order, from a key on, until visit returns ErrStop. They stay valid.
+func (t *Tree) Each(in Bucket, from []byte, visit func(key, value []byte) error) error {
 	var header []byte
-	top := walk{tree: t, from: []byte(in), flags: bucketEntry, visit: func(key, value []byte) error {
+	top := walk{Tree: t, from: []byte(in), flags: bucketEntry, visit: func(key, value []byte) error {
 		if string(key) == string(in) {
 			header = value
 		}
-		return errStop
+		return ErrStop
 	}}
-	if err := unlessStop(top.enter(t.root, nil, nil, 0)); err != nil {
+	if err := UnlessStop(top.enter(t.root, nil, nil, 0)); err != nil {
 		return err
 	}
 	if len(header) < headerSize {
 		return fmt.Errorf("it is not an audit log: it has no %q bucket", in)
 	}
-	w := walk{tree: t, from: from, visit: visit}
+	w := walk{Tree: t, from: from, visit: visit}
 	if root := native.Uint64(header); root != 0 {
-		return unlessStop(w.enter(root, nil, nil, 0))
+		return UnlessStop(w.enter(root, nil, nil, 0))
 	}
 	inline, ok := t.parsePage(header[headerSize:])
 	if !ok || !inline.leaf {
 		return damagedPage(t.root)
 	}
-	return unlessStop(w.elements(inline, nil, 0))
+	return UnlessStop(w.elements(inline, nil, 0))
 }
 
-// get returns nil for a key that is not there.
-func (t *tree) get(in bucket, key []byte) (found []byte, err error) {
-	err = t.each(in, key, func(k, value []byte) error {
+// Get returns nil for a key that is not there.
+func (t *Tree) Get(in Bucket, key []byte) (found []byte, err error) {
+	err = t.Each(in, key, func(k, value []byte) error {
 		if bytes.Equal(k, key) {
 			found = value
 		}
-		return errStop
+		return ErrStop
 	})
 	return found, err
 }
 
-func unlessStop(err error) error {
-	if errors.Is(err, errStop) {
+// UnlessStop returns nil for ErrStop, and any other error as it is.
+func UnlessStop(err error) error {
+	if errors.Is(err, ErrStop) {
 		return nil
 	}
 	return err
+}
+
+// Volatile returns, by offset, the pages that bbolt may overwrite while it changes only what was read lately
+// through t. Free pages are zeros.
+func (t *Tree) Volatile() (map[int64][]byte, error) {
+	metas := make([]byte, 2*t.pageSize)
+	_, metaErr := t.file.ReadAt(metas, 0)
+	freelist, err := t.readPage(t.freelist)
+	pages := map[int64][]byte{0: metas, int64(t.freelist * t.pageSize): freelist}
+	for id, p := range t.recent {
+		pages[int64(id*t.pageSize)] = p.data
+	}
+	zeros := make([]byte, t.pageSize)
+	for _, id := range t.free {
+		pages[int64(id*t.pageSize)] = zeros
+	}
+	return pages, errors.Join(metaErr, err)
 }

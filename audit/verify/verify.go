@@ -1,22 +1,29 @@
-package audit
+// Package verify checks the files of audit logs: their chains and signatures, what their records mean, and their indexes.
+package verify
 
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
+
+	"gw/audit"
+	"gw/audit/internal/logfile"
+	"gw/audit/query"
 )
 
 const maxProblems = 20
 
-// VerifyOptions are what a reviewer brings besides the files.
-type VerifyOptions struct {
+// Options are what a reviewer brings besides the files.
+type Options struct {
 	// Keys are the trusted keys. One of them must have signed each file and each checkpoint.
-	Keys []Key
+	Keys []audit.Key
 	// Checkpoints were kept elsewhere. Each must be a state that one of the logs went through.
-	Checkpoints []Checkpoint
+	Checkpoints []audit.Checkpoint
 	// Progress is told now and then how many records are done.
 	Progress func(done, total uint64)
 }
@@ -55,54 +62,88 @@ type LogReport struct {
 	AnchoredThrough uint64    `json:"anchored_through"`
 }
 
-// Verify checks files, given in any order: their chains, their signed heads, the meaning of their
+// Check checks files, given in any order: their chains, their signed heads, the meaning of their
 // records, and their indexes. A file that cannot be read is a problem in the report. The error is
-// ErrInUse or the context's, and says nothing about the log.
-func Verify(ctx context.Context, paths []string, options VerifyOptions) (*Report, error) {
-	log, report, err := OpenVerified(ctx, paths, options)
+// audit.ErrInUse, the context's, or that a gateway wrote to a file meanwhile, and says nothing about the log.
+func Check(ctx context.Context, paths []string, options Options) (*Report, error) {
+	log, report, err := Open(ctx, paths, options)
 	if err != nil {
 		return nil, err
 	}
 	return report, log.Close()
 }
 
-// OpenVerified is Verify that keeps the files open, so that what is read next is what was checked.
+// Open is Check that keeps the files open, so that what is read next is what was checked.
 // After a failed verification they are those that can still be read.
-func OpenVerified(ctx context.Context, paths []string, options VerifyOptions) (*Files, *Report, error) {
-	log, v := new(Files), newVerifier(ctx, options)
+func Open(ctx context.Context, paths []string, options Options) (*query.Files, *Report, error) {
+	v := newVerifier(ctx, options)
+	log, err := v.verifyPaths(paths)
+	if err != nil {
+		return nil, nil, errors.Join(err, log.Close())
+	}
+	return log, v.report, nil
+}
+
+// maxAtStart is the size up to which AtStart verifies a file.
+const maxAtStart = 32 << 20
+
+// AtStart is for audit.Options.Verify. It verifies a file whole, unless that would keep the start waiting.
+func AtStart(path string, key audit.Key) error {
+	if info, err := os.Stat(path); err != nil || info.Size() > maxAtStart {
+		return err
+	}
+	v := newVerifier(context.Background(), Options{Keys: []audit.Key{key}})
+	log, err := v.verifyPaths([]string{path})
+	return cmp.Or(err, v.firstProblem, log.Close())
+}
+
+func (v *verifier) verifyPaths(paths []string) (*query.Files, error) {
+	var files []*logfile.File
+	var inUse error
 	for _, path := range paths {
-		f, err := openFile(path)
+		f, err := logfile.Open(path)
 		switch {
-		case errors.Is(err, ErrInUse):
-			return nil, nil, errors.Join(err, log.Close())
+		case errors.Is(err, audit.ErrInUse):
+			inUse = err
 		case err != nil:
 			v.problem(err)
 		default:
-			log.files = append(log.files, f)
+			files = append(files, f)
 		}
 	}
 	if len(paths) == 0 {
 		v.problem(errors.New("there is no file to verify"))
 	}
-	if log.chains = v.verifyFiles(log.files); ctx.Err() != nil {
-		return nil, nil, errors.Join(ctx.Err(), log.Close())
+	log, err := query.Join(files)
+	switch {
+	case inUse != nil:
+		return log, inUse
+	case err != nil:
+		v.problem(err)
+	default:
+		v.total = log.Total()
+		v.verifyLogs(log.Logs())
 	}
-	return log, v.report, nil
+	if !v.report.OK {
+		// What a writer did meanwhile is no damage.
+		return log, cmp.Or(v.ctx.Err(), log.Unchanged())
+	}
+	return log, v.ctx.Err()
 }
 
 type verifier struct {
 	ctx          context.Context
-	options      VerifyOptions
+	options      Options
 	report       *Report
 	total        uint64
 	firstProblem error
 	// log is the log under way, and anchors its checkpoints that have not been reached, in order.
 	log     LogReport
-	anchors []Checkpoint
+	anchors []audit.Checkpoint
 	skipped int
 }
 
-func newVerifier(ctx context.Context, options VerifyOptions) *verifier {
+func newVerifier(ctx context.Context, options Options) *verifier {
 	return &verifier{ctx: ctx, options: options, report: &Report{OK: true, Problems: []string{}, NotProved: []string{}, Logs: []LogReport{}}}
 }
 
@@ -115,47 +156,40 @@ func (v *verifier) problem(err error) {
 	}
 }
 
-// verifyFiles returns the logs that the files make up.
-func (v *verifier) verifyFiles(files []*file) []chain {
-	report, options := v.report, v.options
-	chains, err := sortFiles(files)
-	if err != nil {
-		v.problem(err)
-		return nil
-	}
-	v.total = countRecords(files)
-	anchors := map[string][]Checkpoint{}
+func (v *verifier) verifyLogs(chains [][]*logfile.File) {
+	report, options, files := v.report, v.options, slices.Concat(chains...)
+	anchors := map[string][]audit.Checkpoint{}
 	for _, c := range options.Checkpoints {
-		key, signed := c.signer(options.Keys)
-		switch i := slices.IndexFunc(files, func(f *file) bool { return f.head.LogID == c.LogID }); {
+		key, signed := c.Signer(options.Keys)
+		switch i := slices.IndexFunc(files, func(f *logfile.File) bool { return f.Head.LogID == c.LogID }); {
 		case !signed:
 			v.problem(fmt.Errorf("the checkpoint at record %d is not signed by the given key", c.Records))
 		case i < 0:
 			v.problem(fmt.Errorf("the checkpoint at record %d is of log %s, which is not among the files: the log was replaced, or the checkpoint is another's", c.Records, c.LogID))
-		case files[i].opened.PublicKey != key.text:
-			v.problem(fmt.Errorf("the checkpoint at record %d is signed by another key than %s names: one of them was forged", c.Records, files[i].path))
+		case files[i].Opened.PublicKey != key.String():
+			v.problem(fmt.Errorf("the checkpoint at record %d is signed by another key than %s names: one of them was forged", c.Records, files[i].Path))
 		default:
 			anchors[c.LogID] = append(anchors[c.LogID], c)
 		}
 	}
 	for i, c := range chains {
-		log := v.verifyChain(c, anchors[c.newest().head.LogID])
-		if report.Logs = append(report.Logs, log); i == 0 || log.AnchoredThrough < report.AnchoredThrough {
+		log := v.verifyChain(c, anchors[c[0].Head.LogID])
+		report.Logs = append(report.Logs, log)
+		if i == 0 || log.AnchoredThrough < report.AnchoredThrough {
 			report.AnchoredThrough = log.AnchoredThrough
 		}
 	}
-	return chains
 }
 
-func (v *verifier) verifyChain(c chain, anchors []Checkpoint) LogReport {
-	head := c.newest().head
-	slices.SortFunc(anchors, func(a, b Checkpoint) int { return cmp.Compare(a.Records, b.Records) })
-	v.log, v.anchors, v.skipped = LogReport{LogID: head.LogID, First: c[0].first, Last: head.Records, SignedAt: head.Time}, anchors, 0
+func (v *verifier) verifyChain(c []*logfile.File, anchors []audit.Checkpoint) LogReport {
+	head := c[len(c)-1].Head
+	slices.SortFunc(anchors, func(a, b audit.Checkpoint) int { return cmp.Compare(a.Records, b.Records) })
+	v.log, v.anchors, v.skipped = LogReport{LogID: head.LogID, First: c[0].First, Last: head.Records, SignedAt: head.Time}, anchors, 0
 	var before *fileCheck
 	for _, f := range c {
-		if before != nil && before.head.Records+1 != f.first {
+		if before != nil && before.Head.Records+1 != f.First {
 			v.problem(fmt.Errorf("records %d to %d are missing between %s and %s; add the sealed files that hold them",
-				before.head.Records+1, f.first-1, before.path, f.path))
+				before.Head.Records+1, f.First-1, before.Path, f.Path))
 			before = nil
 		}
 		check, err := v.verifyFile(f, before)
@@ -165,8 +199,8 @@ func (v *verifier) verifyChain(c chain, anchors []Checkpoint) LogReport {
 		}
 		before = check
 	}
-	v.report.Running += uint64(len(before.state.running))
-	v.report.Runs += before.runs
+	v.report.Running += uint64(len(before.state.Running))
+	v.report.Runs += before.runs + uint64(len(before.left))
 	switch {
 	case len(v.anchors) > 0:
 		v.problem(fmt.Errorf("records %d to %d are missing: a checkpoint covers them, so the log was rolled back or its newest file is not here",
@@ -179,12 +213,12 @@ func (v *verifier) verifyChain(c chain, anchors []Checkpoint) LogReport {
 }
 
 // anchor compares a record with the checkpoints that end at it.
-func (v *verifier) anchor(seq uint64, sum hash) {
+func (v *verifier) anchor(seq uint64, sum [sha256.Size]byte) {
 	for ; len(v.anchors) > 0 && v.anchors[0].Records <= seq; v.anchors = v.anchors[1:] {
 		switch c := v.anchors[0]; {
 		case c.Records < seq:
 			v.skipped++
-		case c.hash != sum:
+		case c.Hash != sum:
 			v.problem(fmt.Errorf("record %d is not the one that the checkpoint of %s signs: the log was rewritten or forked at or before it",
 				seq, c.Time.Format(time.RFC3339)))
 		default:

@@ -1,4 +1,4 @@
-package audit
+package query
 
 import (
 	"bufio"
@@ -7,6 +7,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+
+	"gw/audit/internal/boltread"
+	"gw/audit/internal/logfile"
 )
 
 // Export writes JSON Lines that can be verified without bbolt: each record's stored bytes, and after
@@ -14,9 +17,9 @@ import (
 func (f *Files) Export(ctx context.Context, w io.Writer) error {
 	out, step := bufio.NewWriterSize(w, 1<<16), f.meter(1)
 	var line []byte
-	export := func(f *file) error {
-		err := f.view(func(t *tree) error {
-			return t.stored(f.first, f.head.Records, func(seq uint64, stored []byte) error {
+	export := func(f *logfile.File) error {
+		err := f.View(func(t *boltread.Tree) error {
+			return logfile.EachStored(t, f.First, f.Head.Records, func(seq uint64, stored []byte) error {
 				line = base64.StdEncoding.AppendEncode(fmt.Appendf(line[:0], `{"seq":%d,"record":"`, seq), stored)
 				if _, err := out.Write(append(line, "\"}\n"...)); err != nil {
 					return err
@@ -28,7 +31,7 @@ func (f *Files) Export(ctx context.Context, w io.Writer) error {
 		if err != nil {
 			return err
 		}
-		return json.NewEncoder(out).Encode(map[string]string{"checkpoint": f.head.Text})
+		return json.NewEncoder(out).Encode(map[string]string{"checkpoint": f.Head.Text})
 	}
 	if err := visitAll(f.files, export); err != nil {
 		return err
