@@ -169,8 +169,11 @@ func TestAGitHubAppsTokenIsObtainedAndRedacted(t *testing.T) {
 			}
 		})
 	f.wantAnswer(get("/"), "true [redacted]")
-	f.gw.SetSecret("key", "not-a-private-key")
-	f.wantSecretMissing("not an RSA private key")
+	_, err = f.gw.Admin.SetSecret(t.Context(), &gwv1.SetSecretRequest{Name: "key", Value: []byte("not-a-private-key")})
+	if err == nil || !strings.Contains(err.Error(), "RSA private key") {
+		t.Errorf("got %v", err)
+	}
+	f.wantAnswer(get("/"), "true [redacted]")
 }
 
 func TestAnAWSClientsSignatureIsReplaced(t *testing.T) {

@@ -3,19 +3,15 @@ package gateway_test
 import (
 	"bytes"
 	"context"
-	"errors"
 	"io"
 	"net/http"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
 
-	"gw/audit/audittest"
-	"gw/audit/query"
-	"gw/gateway/client"
 	"gw/gateway/gwtest"
+	"gw/gateway/gwtest/doortest"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -27,24 +23,15 @@ const secret = "s3cr3t/Zq8+Lw2=Xv9&Kp4<Tn7>Hd5"
 // A refusal, a failure or a cut is a *gwv1.Error.
 type door func(ctx context.Context, f *fixture, request *gwv1.HttpRequest, out io.Writer) (*gwv1.HttpResponse, error)
 
-// doors are what the promises are tested through. A test file may add one from init.
+// doors are for what is particular to HTTP. The promises' own suite is cmd/gw/internal/promises.
 var doors = map[string]door{
 	"unary": func(ctx context.Context, f *fixture, request *gwv1.HttpRequest, out io.Writer) (*gwv1.HttpResponse, error) {
-		response, err := f.run.Execute(ctx, execute(request))
-		if err == nil {
-			_, err = out.Write(response.GetHttp().GetBody())
-		}
+		response, err := doortest.Execute(ctx, f.run.Client, execute(request), out)
 		return response.GetHttp(), err
 	},
-	"stream": func(ctx context.Context, f *fixture, request *gwv1.HttpRequest, out io.Writer) (head *gwv1.HttpResponse, err error) {
-		end, err := f.run.Stream(ctx, execute(request), client.Streams{Output: out, Head: func(got *gwv1.HttpResponse) error {
-			head = got
-			return nil
-		}})
-		if err == nil {
-			head.Trailers = end.GetHttp().GetTrailers()
-		}
-		return head, err
+	"stream": func(ctx context.Context, f *fixture, request *gwv1.HttpRequest, out io.Writer) (*gwv1.HttpResponse, error) {
+		response, err := doortest.Stream(ctx, f.run.Client, execute(request), out)
+		return response.GetHttp(), err
 	},
 }
 
@@ -83,12 +70,7 @@ func newFixtureWith(t *testing.T, options gwtest.Options, handler http.HandlerFu
 	})
 	options.Config += f.upstream.Service("api", "api-token")
 	options.Secrets = map[string]string{"api-token": secret}
-	f.gw = gwtest.Start(t, options)
-	// Whatever a test does, the log must verify.
-	t.Cleanup(func() {
-		f.gw.Stop()
-		audittest.Verify(t, string(f.gw.Home))
-	})
+	f.gw = doortest.Start(t, options)
 	f.run = f.gw.NewRun(nil)
 	return f
 }
@@ -121,30 +103,18 @@ func (f *fixture) fetch(through door, request *gwv1.HttpRequest) (string, error)
 
 func (f *fixture) wantReason(err error, reason gwv1.Reason) gwv1.Error {
 	f.Helper()
-	failure, ok := errors.AsType[*gwv1.Error](err)
-	if !ok || failure.Reason != reason {
-		f.Fatalf("got %v, want %s", err, gwv1.Word(reason))
-	}
-	return *failure
+	return doortest.WantReason(f.T, err, reason)
 }
 
 // last is the run's latest action in the log.
 func (f *fixture) last() *gwv1.ActionInfo {
 	f.Helper()
-	actions := f.gw.Actions(f.run.ID)
-	if len(actions) == 0 {
-		f.Fatal("the log has no action")
-	}
-	return query.Info(actions[len(actions)-1])
+	return doortest.Last(f.T, f.gw, f.run.ID)
 }
 
 func (f *fixture) eventually(what string, done func() bool) {
 	f.Helper()
-	for start := time.Now(); !done(); time.Sleep(2 * time.Millisecond) {
-		if time.Since(start) > time.Minute {
-			f.Fatalf("never happened: %s", what)
-		}
-	}
+	gwtest.Eventually(f.T, what, done)
 }
 
 func (f *fixture) status() *gwv1.GetStatusResponse {
@@ -154,13 +124,6 @@ func (f *fixture) status() *gwv1.GetStatusResponse {
 	return status
 }
 
-// background runs a call, and gives its error when it is asked for.
-func background(call func() error) <-chan error {
-	done := make(chan error, 1)
-	go func() { done <- call() }()
-	return done
-}
-
 func (f *fixture) begin(through door, request *gwv1.HttpRequest) <-chan error {
 	return background(func() error {
 		_, err := f.fetch(through, request)
@@ -168,13 +131,9 @@ func (f *fixture) begin(through door, request *gwv1.HttpRequest) <-chan error {
 	})
 }
 
-func hang(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
+var background, hang = doortest.Background, doortest.Hang
 
-// endless is input or output without end.
-type endless struct{}
-
-func (endless) Read(p []byte) (int, error) { return len(p), nil }
-
-type writerFunc func([]byte) (int, error)
-
-func (w writerFunc) Write(p []byte) (int, error) { return w(p) }
+type (
+	endless    = doortest.Endless
+	writerFunc = doortest.WriterFunc
+)

@@ -56,7 +56,7 @@ ask = ['api mutation /graphql']
 	request.Headers = []*gwv1.Header{{Name: "X-Note", Value: value}}
 	request.Path += "?note=" + value
 	done := f.begin(doors["unary"], request)
-	show(f.question(), nil)
+	show(f.gw.Question(), nil)
 	f.gw.Core.Logger().Info(value)
 	_, err = f.gw.Admin.ExpireRuns(ctx, &gwv1.ExpireRunsRequest{All: true, Reason: value})
 	f.must(err)
@@ -123,23 +123,6 @@ func TestACutIsNoCleanEndWhereOnlyTheCloseEndsABody(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestAnUpstreamCanNeitherPassForTheGatewayNorBreakOffUnnoticed(t *testing.T) {
-	everyDoor(t, func(t *testing.T, through door) {
-		f := newFixture(t, func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("Gw-Reason", "deadline_expired")
-			if r.URL.Path == "/break" {
-				_, _ = io.CopyN(w, endless{}, 1<<20)
-				panic(http.ErrAbortHandler)
-			}
-		})
-		_, err := f.fetch(through, post("/", ""))
-		f.must(err)
-		if _, err := f.fetch(through, post("/break", "")); err == nil {
-			t.Error("a broken body looked whole")
-		}
-	})
 }
 
 func TestASocketFolderThatOthersCanWriteToIsRefused(t *testing.T) {

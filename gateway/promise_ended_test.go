@@ -1,7 +1,6 @@
 package gateway_test
 
 import (
-	"context"
 	"io"
 	"net/http"
 	"sync"
@@ -15,54 +14,11 @@ import (
 
 	"gw/gateway/client"
 	"gw/gateway/gwtest"
-	"gw/gateway/internal/wire"
 	gwv1 "gw/proto/gw/v1"
 	"gw/runstate"
 )
 
 const expired = gwv1.Reason_REASON_DEADLINE_EXPIRED
-
-func TestAnEndedRunIsRefusedOnItsOpenConnectionBeforeAnyOtherCheck(t *testing.T) {
-	everyDoor(t, func(t *testing.T, through door) {
-		f := newFixture(t, nil)
-		_, err := f.fetch(through, get("/"))
-		f.must(err)
-		f.gw.Expire(f.run.ID)
-		for _, path := range []string{"/", "/private/x", "/a/../b"} {
-			_, err = f.fetch(through, get(path))
-			refusal, logged := f.wantReason(err, expired), f.last()
-			if refusal.Sent || logged.GetOutcome() != "refused" || logged.GetReason() != "deadline_expired" || logged.GetActionId() != refusal.ActionID {
-				t.Errorf("told %+v, logged %v", refusal, logged)
-			}
-		}
-		if f.arrivals.Load() != 1 {
-			t.Errorf("%d requests arrived", f.arrivals.Load())
-		}
-	})
-}
-
-func TestExpiryCutsADownloadSoThatTheCallerSeesAnError(t *testing.T) {
-	everyDoor(t, func(t *testing.T, through door) {
-		gone := make(chan struct{})
-		f := newFixture(t, func(w http.ResponseWriter, r *http.Request) {
-			defer close(gone)
-			_, _ = io.WriteString(w, "data: first\n\n")
-			w.(http.Flusher).Flush()
-			hang(w, r)
-		})
-		done := f.begin(through, get("/"))
-		f.eventually("the request arrives", func() bool { return f.arrivals.Load() == 1 })
-		if ending := f.gw.Expire(f.run.ID); ending.GetCutOff() != 1 {
-			t.Errorf("cut off %d", ending.GetCutOff())
-		}
-		if logged := f.last(); logged.GetOutcome() != "cut_off" || logged.GetReason() != "deadline_expired" || logged.GetEffect() != "possible" {
-			t.Errorf("when expire returned, the log had %v", logged)
-		}
-		if <-gone; <-done == nil {
-			t.Error("the cut body looked whole")
-		}
-	})
-}
 
 // Each stage at which an action can be blocked, a quarter of a thousand at a time.
 func TestExpiryCutsAThousandActionsWhereverTheyAre(t *testing.T) {
@@ -130,82 +86,6 @@ func skewedClock(t *testing.T) (*runstate.Clock, *atomic.Int64) {
 	return &clock, skew
 }
 
-func TestACallerThatDoesNotReadIsCutOffAndHoldsNobodyUp(t *testing.T) {
-	var sent atomic.Int64
-	f := newFixture(t, func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/flood" {
-			_, _ = io.Copy(writerFunc(func(p []byte) (int, error) {
-				sent.Add(int64(len(p)))
-				return w.Write(p)
-			}), endless{})
-		}
-	})
-	stream, err := f.run.ExecuteStream(t.Context())
-	f.must(err)
-	f.must(stream.Send(&gwv1.ExecuteStreamRequest{Part: &gwv1.ExecuteStreamRequest_Start{Start: execute(get("/flood"))}}))
-	f.eventually("the flood backs up", func() bool {
-		before := sent.Load()
-		time.Sleep(50 * time.Millisecond)
-		return before > wire.StreamWindow && sent.Load() == before
-	})
-	_, err = f.gw.NewRun(nil).Execute(t.Context(), execute(get("/")))
-	f.must(err)
-
-	f.gw.Expire(f.run.ID)
-	if logged := f.last(); logged.GetOutcome() != "cut_off" {
-		t.Errorf("logged %v", logged)
-	}
-	for err == nil {
-		_, err = stream.Recv()
-	}
-	f.wantReason(err, expired)
-}
-
-func TestACallerThatLeavesCutsItsActionOff(t *testing.T) {
-	everyDoor(t, func(t *testing.T, through door) {
-		f := newFixture(t, hang)
-		ctx, leave := context.WithCancel(t.Context())
-		done := background(func() error {
-			_, err := through(ctx, f, get("/"), io.Discard)
-			return err
-		})
-		f.eventually("the request arrives", func() bool { return f.arrivals.Load() == 1 })
-		leave()
-		if <-done == nil {
-			t.Error("the call succeeded")
-		}
-		f.eventually("the cut is recorded", func() bool { return f.last().GetOutcome() == "cut_off" && f.last().GetReason() == "cancelled" })
-	})
-}
-
-// The fixture verifies the log, which would show a start after an end.
-func TestNothingArrivesOnceExpireHasReturned(t *testing.T) {
-	f := newFixture(t, nil)
-	for round := range 15 {
-		run := f.gw.NewRun(nil)
-		var callers sync.WaitGroup
-		for range 64 {
-			callers.Go(func() {
-				var err error
-				for err == nil {
-					_, err = run.Execute(t.Context(), execute(post("/", "x")))
-				}
-				if gwv1.ReasonOf(err) != expired {
-					t.Error(err)
-				}
-			})
-		}
-		from := f.arrivals.Load()
-		f.eventually("actions flow", func() bool { return f.arrivals.Load() > from+int32(20*round) })
-		atEnd := f.gw.Expire(run.ID).GetRuns()[0].GetCounts()
-		callers.Wait()
-		later := f.gw.Expire(run.ID).GetRuns()[0].GetCounts()
-		if later.GetStarted() != atEnd.GetStarted() || atEnd.GetStarted() != atEnd.GetOk()+atEnd.GetCutOff() {
-			t.Fatalf("when expire returned: %v; later: %v", atEnd, later)
-		}
-	}
-}
-
 func TestATokenCannotCreateOrExtendARun(t *testing.T) {
 	f := newFixture(t, nil)
 	_, err := f.run.Admin.CreateRun(t.Context(), &gwv1.CreateRunRequest{})
@@ -228,28 +108,4 @@ func TestATokenCannotCreateOrExtendARun(t *testing.T) {
 	if len(f.gw.Actions("")) != 4 || f.arrivals.Load() != 0 {
 		t.Errorf("%d refusals were recorded, and %d requests sent", len(f.gw.Actions("")), f.arrivals.Load())
 	}
-}
-
-func TestAReloadCutsOffWhatItNoLongerAllows(t *testing.T) {
-	everyDoor(t, func(t *testing.T, through door) {
-		release := make(chan struct{})
-		f := newFixture(t, func(_ http.ResponseWriter, r *http.Request) {
-			select {
-			case <-release:
-			case <-r.Context().Done():
-			}
-		})
-		kept, dropped := f.begin(through, get("/kept")), f.begin(through, get("/dropped"))
-		f.eventually("both arrive", func() bool { return f.arrivals.Load() == 2 })
-		f.gw.WriteConfig("[profile.default]\nallow = ['api GET /kept']\n" + f.upstream.Service("api", "api-token"))
-		reloaded, err := f.gw.Admin.Reload(t.Context(), &gwv1.ReloadRequest{})
-		f.must(err)
-		f.wantReason(<-dropped, gwv1.Reason_REASON_POLICY_DENIED)
-		close(release)
-		if err := <-kept; err != nil || reloaded.GetCutOff() != 1 {
-			t.Errorf("the allowed one: %v; cut off %d", err, reloaded.GetCutOff())
-		}
-		_, err = f.fetch(through, get("/dropped"))
-		f.wantReason(err, gwv1.Reason_REASON_POLICY_DENIED)
-	})
 }

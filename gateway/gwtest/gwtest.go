@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+	"time"
 
 	"gw/gateway"
 	"gw/gateway/client"
@@ -104,6 +105,15 @@ func (g *Gateway) WriteConfig(config string) {
 	must(g.t, os.WriteFile(g.Home.Config(), fmt.Appendf(nil, "socket_dir = %q\n%s", sockets, config), 0o600))
 }
 
+// Reload replaces gw.toml and puts it in force.
+func (g *Gateway) Reload(config string) *gwv1.ReloadResponse {
+	g.t.Helper()
+	g.WriteConfig(config)
+	reloaded, err := g.Admin.Reload(g.t.Context(), &gwv1.ReloadRequest{})
+	must(g.t, err)
+	return reloaded
+}
+
 // SetSecret stores or rotates a secret.
 func (g *Gateway) SetSecret(name, value string) {
 	g.t.Helper()
@@ -154,6 +164,38 @@ func (g *Gateway) Actions(runID string) (actions []*gwv1.LoggedAction) {
 		return nil
 	}))
 	return actions
+}
+
+// Question waits until an action waits for approval, and returns the newest that does.
+func (g *Gateway) Question() (approval *gwv1.Approval) {
+	g.t.Helper()
+	Eventually(g.t, "an action waits for approval", func() bool {
+		stream, err := g.Admin.ListApprovals(g.t.Context(), &gwv1.ListApprovalsRequest{})
+		must(g.t, err)
+		must(g.t, client.Each(stream, func(message *gwv1.ListApprovalsResponse) error {
+			approval = message.GetApproval()
+			return nil
+		}))
+		return approval != nil
+	})
+	return approval
+}
+
+// Answer approves or refuses a question.
+func (g *Gateway) Answer(question *gwv1.Approval, approve bool) {
+	g.t.Helper()
+	_, err := g.Admin.DecideApproval(g.t.Context(), &gwv1.DecideApprovalRequest{ActionId: question.GetActionId(), Approve: approve})
+	must(g.t, err)
+}
+
+// Eventually waits until done returns true, and ends the test if that takes a minute.
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	for start := time.Now(); !done(); time.Sleep(2 * time.Millisecond) {
+		if time.Since(start) > time.Minute {
+			t.Fatalf("never happened: %s", what)
+		}
+	}
 }
 
 // Upstream is an HTTPS server on loopback.
