@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"gw/audit/query"
 	"gw/audit/audittest"
+	"gw/audit/query"
 	"gw/gateway/gwtest"
 	gwv1 "gw/proto/gw/v1"
 )

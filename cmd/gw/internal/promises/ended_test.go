@@ -3,6 +3,7 @@ package promises
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"sync"
@@ -119,7 +120,8 @@ func TestACallerThatLeavesCutsItsActionOff(t *testing.T) {
 		}
 		<-gone
 		f.eventually("the end is recorded", func() bool { return f.last().GetOutcome() != "running" })
-		if logged := f.last(); p.has(reasons) && (logged.GetOutcome() != "cut_off" || logged.GetReason() != "cancelled") {
+		// Without either, leaving looks like the end of the input.
+		if logged := f.last(); (p.has(reasons) || p.has(resets)) && (logged.GetOutcome() != "cut_off" || logged.GetReason() != "cancelled") {
 			t.Errorf("logged %v", logged)
 		}
 	})
@@ -178,6 +180,22 @@ func TestAnUpstreamCanNeitherPassForTheGatewayNorBreakOffUnnoticed(t *testing.T)
 		f.wantBroken(err)
 		if logged := f.last(); logged.GetOutcome() != "failed" || logged.GetEffect() != "possible" {
 			t.Errorf("logged %v", logged)
+		}
+	})
+}
+
+func TestACutTunnelIsNoCleanEndToItsServer(t *testing.T) {
+	everyDoor(t, tunnelChannel, func(t *testing.T, p pair) {
+		ending := make(chan error, 1)
+		f := start(t, p, open, func(w http.ResponseWriter, r *http.Request) {
+			doortest.Hang(w, r)
+			ending <- context.Cause(r.Context())
+		})
+		done := f.begin(t.Context(), "/", io.Discard)
+		f.awaitServed(1)
+		f.gw.Expire(f.run.ID)
+		if f.wantBroken(<-done); errors.Is(<-ending, io.EOF) {
+			t.Error("the server would take half an upload for the whole")
 		}
 	})
 }

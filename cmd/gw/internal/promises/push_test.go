@@ -1,11 +1,14 @@
 package promises
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -82,5 +85,32 @@ func TestNoProgramSkipsItsQuestionByLookingLikeAPush(t *testing.T) {
 			}
 		}
 		f.wantArrivals(0)
+	})
+}
+
+// The command has started by the time that a push names its refs, so its question cannot be asked afresh.
+func TestTheApprovalOfAPushDoesNotCoverAServiceThatMovedMeanwhile(t *testing.T) {
+	everyDoor(t, sshChannel, func(t *testing.T, p pair) {
+		f := start(t, p, asking, nil)
+		repository := filepath.Join(t.TempDir(), "repo.git")
+		if output, err := exec.Command("git", "init", "--bare", repository).CombinedOutput(); err != nil {
+			if os.Getenv("CI") == "" && errors.Is(err, exec.ErrNotFound) {
+				t.Skip(err)
+			}
+			t.Fatalf("%v: %s", err, output)
+		}
+		done := doortest.Background(func() error {
+			_, err := f.send(sshRequest("git-receive-pack "+quote(repository), pushInput))
+			return err
+		})
+		question := f.gw.Question()
+		if !strings.Contains(fmt.Sprint(question.GetDetails()), pushedRef) {
+			t.Fatalf("asked %v", question)
+		}
+		f.server = f.newServer(nil)
+		f.gw.Reload(f.config(asking))
+		// This fails if the reload has withdrawn the question, which is as good.
+		_, _ = f.gw.Admin.DecideApproval(t.Context(), &gwv1.DecideApprovalRequest{ActionId: question.GetActionId(), Approve: true})
+		f.wantFailure(<-done, denied)
 	})
 }

@@ -22,6 +22,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"gw/audit"
+	"gw/audit/query"
 	"gw/gateway/gwtest/doortest"
 	"gw/janitor/nstest"
 	gwv1 "gw/proto/gw/v1"
