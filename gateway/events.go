@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -47,6 +48,8 @@ type events struct {
 	queue chan event
 	// checkpoints holds only the newest, apart from the queue, so that no run can crowd it out.
 	checkpoints chan event
+	// dropped counts the events that did not fit in the queue, since the log last told of them.
+	dropped atomic.Int64
 }
 
 func newEvents(g *Gateway) *events {
@@ -76,6 +79,7 @@ func (e *events) send(what event) {
 	select {
 	case e.queue <- what:
 	default:
+		e.dropped.Add(1)
 	}
 }
 
@@ -144,6 +148,9 @@ func (e *events) deliver(ctx context.Context, from <-chan event, drained <-chan 
 }
 
 func (e *events) run(ctx context.Context, what event) {
+	if dropped := e.dropped.Swap(0); dropped > 0 {
+		e.g.logger.Warn("on_event is too slow, so events were dropped", "events", dropped)
+	}
 	if what.Checkpoint == "" {
 		e.g.logger.Info(what.Event, "run_id", what.RunID, "action_id", what.ActionID, "service", what.Service, "target", what.Target)
 	}

@@ -4,14 +4,11 @@ import (
 	"cmp"
 	"context"
 	"os"
-	"strings"
 	"time"
 
 	"gw/channels/printable"
-	"gw/gateway/home"
 	"gw/gateway/internal/action"
 	gwv1 "gw/proto/gw/v1"
-	"gw/runstate"
 )
 
 // DrainTime is how long actions in flight may go on once the daemon is told to stop.
@@ -41,7 +38,7 @@ func (g *Gateway) Serve(ctx context.Context, ready func()) error {
 		defer g.fleet.Close()
 	}
 	defer g.recordStop()
-	if err := g.finishNotedRuns(ctx); err != nil {
+	if err := g.endNotedRuns(ctx); err != nil {
 		return err
 	}
 
@@ -62,26 +59,6 @@ func (g *Gateway) Serve(ctx context.Context, ready func()) error {
 	case err = <-doors.failed:
 	}
 	g.drain()
-	return err
-}
-
-// finishNotedRuns ends the runs whose commands exited while the gateway was down.
-func (g *Gateway) finishNotedRuns(ctx context.Context) error {
-	entries, err := os.ReadDir(string(g.options.Home))
-	for _, entry := range entries {
-		id, noted := strings.CutPrefix(entry.Name(), home.FinishedPrefix)
-		if !noted {
-			continue
-		}
-		run, err := g.runs.ByID(id)
-		if err != nil {
-			return err
-		}
-		// The note stays until the log has the ending.
-		if run == nil || g.runs.End(runstate.Order{Cause: gwv1.EndCause_END_CAUSE_FINISH}, run).Wait(ctx) == nil {
-			_ = os.Remove(g.options.Home.Path(entry.Name()))
-		}
-	}
 	return err
 }
 

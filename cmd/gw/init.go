@@ -64,8 +64,8 @@ func (a *app) startDaemon(ctx context.Context, settings *config.Config, detach b
 	}
 	// Neither the daemon nor what it runs should inherit the user's tokens.
 	var tokens []string
-	for _, service := range settings.HTTP {
-		tokens = append(tokens, service.Env...)
+	for _, service := range settings.Tables {
+		tokens = append(tokens, service.Summary().Env...)
 	}
 	daemon, err := launch.Start(ctx, launch.Options{Program: program, Home: dir, Env: supervise.Environ(tokens, nil), Detach: detach})
 	switch {

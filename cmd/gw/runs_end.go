@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"gw/audit"
 	"gw/channels/printable"
@@ -102,13 +104,8 @@ func (a *app) ending(headline string, order func(context.Context, *client.Client
 		if err == nil {
 			return a.printEnding(headline, ending)
 		}
-		// A lockdown must take hold now, and can go into the log once the daemon is out of the way.
-		if errors.Is(err, launch.ErrNoAnswer) && command.Name() == "lockdown" {
-			if stopErr := a.stopHomesDaemon(command.Context()); stopErr != nil {
-				return errors.Join(err, stopErr)
-			}
-			tell("the gateway did not answer, so it was stopped")
-			err = fmt.Errorf("%w, and its log is no longer in its home, so the lockdown is not recorded; repeat it with --home where the log is now", client.ErrNotRunning)
+		if command.Name() == "lockdown" && a.unanswered(err) {
+			err = a.stopForLockdown(command.Context())
 		}
 		// A home without a log is the wrong home, and success there would hide that the runs go on.
 		dir, noLog := a.homeLog().HomeWithLog()
@@ -131,6 +128,23 @@ func (a *app) ending(headline string, order func(context.Context, *client.Client
 		}
 		return a.printEnding(headline, ending)
 	}
+}
+
+// unanswered reports whether a call failed because the daemon of a home that is at hand did not answer.
+func (a *app) unanswered(err error) bool {
+	silent := status.Code(err) == codes.Unavailable && gwv1.ReasonOf(err) == 0
+	return errors.Is(err, launch.ErrNoAnswer) || silent && !a.outsideHome()
+}
+
+// stopForLockdown stops a daemon that does not answer, so that the lockdown can go into its log. The error
+// is client.ErrNotRunning once the daemon is gone, and is worded for a home that turns out to hold no log.
+func (a *app) stopForLockdown(ctx context.Context) error {
+	err := a.stopHomesDaemon(ctx)
+	if err != nil {
+		return err
+	}
+	tell("the gateway did not answer, so it was stopped")
+	return fmt.Errorf("%w, and its log has left its home, so the lockdown is not recorded; repeat it with --home where the log is now", client.ErrNotRunning)
 }
 
 // printEnding prints the ended runs, and on stderr whatever falls short of a whole ending.
@@ -162,7 +176,7 @@ func shortfalls(ending *gwv1.Ending) (faults []error) {
 		faults = append(faults, fmt.Errorf("this holds on this node, and spreads once the fleet can be reached: %s", cause))
 	}
 	if cause := ending.GetNotRecorded(); cause != "" {
-		faults = append(faults, fmt.Errorf("audit_unavailable: the ending is in effect but could not be recorded (%s), so it holds only until a restart; free some space, and gw records it by itself", cause))
+		faults = append(faults, fmt.Errorf("audit_unavailable: the ending is in effect but could not be recorded (%s); gw records it by itself once the log can be written", cause))
 	}
 	for _, id := range ending.GetUnknownRunIds() {
 		faults = append(faults, fmt.Errorf("unknown_run: there is no run %s; `gw runs list` shows the runs", id))

@@ -86,7 +86,7 @@ func (add *addition) choose(ctx context.Context, names []string) error {
 
 // confirmUnlessPinned asks nothing about a service that exists, since it keeps the key that it has.
 func (add *addition) confirmUnlessPinned(address, keyType, fingerprint string) error {
-	if add.readableConfig().SSH[add.custom.Name] != nil {
+	if add.readableConfig().Tables[add.custom.Name] != nil {
 		return nil
 	}
 	return confirmHostKey(address, keyType, fingerprint)

@@ -60,6 +60,9 @@ const ActionSocketName = "gw.sock"
 // no gateway answered. The next gateway ends the run before it serves.
 const FinishedPrefix = "finished-"
 
+// ExpiredPrefix is the same for a run that was expired while the log could not be written.
+const ExpiredPrefix = "expired-"
+
 // defaultSocketDir takes the gateway's user, and a digest of its home's path.
 const defaultSocketDir = "/tmp/gw-%d-%x"
 

@@ -44,6 +44,8 @@ type Daemon interface {
 	ActionSocket() string
 	// CheckSocketDir repairs socket_dir. After an error, its paths must not be handed to a run.
 	CheckSocketDir() error
+	// NoteEnded keeps a run ended across a restart while the log cannot record that.
+	NoteEnded(run *runstate.Run) error
 	// OwnPaths are the gateway's files, which no sealed run may see.
 	OwnPaths() []string
 }

@@ -81,7 +81,7 @@ func (a *Admin) report(ctx context.Context, ending *runstate.Ending) (*gwv1.Endi
 	limited, cancel := context.WithTimeout(ctx, endingTimeout)
 	defer cancel()
 	if err := ending.Wait(limited); err != nil {
-		report.NotRecorded = err.Error()
+		report.NotRecorded = err.Error() + "; " + a.noteEnded(limited, ending.Runs)
 	}
 	// Sorted apart, because a wait that was given up still reads the ending.
 	for _, run := range slices.SortedFunc(slices.Values(ending.Runs), func(a, b *runstate.Run) int { return a.CreatedAt().Compare(b.CreatedAt()) }) {
@@ -95,6 +95,20 @@ func (a *Admin) report(ctx context.Context, ending *runstate.Ending) (*gwv1.Endi
 		report.Runs = append(report.Runs, shown)
 	}
 	return report, nil
+}
+
+// noteEnded does what it can for endings that the log lacks, and says how long they hold.
+func (a *Admin) noteEnded(ctx context.Context, runs []*runstate.Run) string {
+	for _, run := range runs {
+		// After a timeout the disk hangs, and a note would hang too.
+		if ctx.Err() != nil || a.daemon.NoteEnded(run) != nil {
+			return "it holds only until a restart"
+		}
+	}
+	if len(runs) == 0 {
+		return "it may hold only until a restart"
+	}
+	return "a note in the home keeps the runs ended across a restart"
 }
 
 func (a *Admin) nameUnconfirmedStops(ctx context.Context, runID string, report *gwv1.Ending) error {
