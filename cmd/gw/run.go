@@ -22,11 +22,13 @@ func init() {
 
 func newRunCommand(a *app) *cobra.Command {
 	var newRun newRunFlags
+	var files lifecycle.Files
 	var noConfine, attach bool
 	command := &cobra.Command{
 		Use:   "run [flags] -- COMMAND...",
-		Short: "Run a command as a run, confined, and end everything that it started",
+		Short: "Run a command as a sealed run, and end everything that it started",
 		Long: "Creates a run, starts the command with the run's environment, and ends the run when the command exits.\n" +
+			"The command can change only the current folder, and has a home of its own that is kept for its next run.\n" +
 			"When the run ends, so does every process that the command started. The exit status is the command's,\n" +
 			"or 124 if the run expired first.",
 		Example: "  gw run -- gh api user\n  gw run --profile triage --ttl 30m --label ticket=42 -- claude",
@@ -42,16 +44,23 @@ func newRunCommand(a *app) *cobra.Command {
 				tellEnded(result)
 				return exitAs(result, err)
 			}
-			return exitAs(a.superviseRun(command.Context(), lifecycle.Options{Request: newRun.request(), Args: args, Sealed: !noConfine, Tell: tell}))
+			return exitAs(a.superviseRun(command.Context(), lifecycle.Options{Request: newRun.request(), Args: args, Sealed: !noConfine, Files: files, Tell: tell}))
 		},
 	}
 	newRun.addTo(command)
 	flags := command.Flags()
 	flags.SetInterspersed(false)
-	flags.BoolVar(&noConfine, "no-confine", false, "leave the gateway's home and your own credentials within the command's reach")
+	flags.BoolVar(&noConfine, "no-confine", false, "do not seal the run: leave your files, credentials and network within its reach")
+	flags.StringArrayVar(&files.Write, "write", nil, "let the run change this `PATH` too; may be repeated")
+	flags.StringArrayVar(&files.Expose, "expose", nil, "let the run read this `PATH`, or use this socket; may be repeated")
+	flags.BoolVar(&files.Fresh, "fresh", false, "give the run a new home, and throw it away at the end")
 	flags.BoolVar(&attach, "attach", false, "join the run of GW_RUN_TOKEN and GW_SOCKET, as in a container, instead of creating one")
 	for _, name := range []string{"id", "profile", "ttl", "label"} {
 		command.MarkFlagsMutuallyExclusive("attach", name)
+	}
+	for _, name := range []string{"write", "expose", "fresh"} {
+		command.MarkFlagsMutuallyExclusive("attach", name)
+		command.MarkFlagsMutuallyExclusive("no-confine", name)
 	}
 	return command
 }
@@ -66,6 +75,9 @@ func (a *app) superviseRun(ctx context.Context, options lifecycle.Options) (resu
 		return nil, err
 	}
 	defer gw.Close()
+	if dir, err := a.home(); err == nil {
+		options.Files.JanitorDir = dir.Path("janitor")
+	}
 	outcome, err := lifecycle.Run(ctx, gw, options)
 	tellOutcome(ctx, gw, outcome)
 	return outcome.Result, err

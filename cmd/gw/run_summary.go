@@ -92,7 +92,7 @@ func tellRefusals(ctx context.Context, gw *client.Client, id string) {
 	if err != nil {
 		return
 	}
-	var told []string
+	var told, explained []string
 	// The list is a courtesy: the line before it names the command that gives all of it.
 	_ = client.Each(stream, func(batch *gwv1.ListActionsResponse) error {
 		for _, action := range batch.GetActions() {
@@ -102,6 +102,11 @@ func tellRefusals(ctx context.Context, gw *client.Client, id string) {
 			if len(told) < maxTold && !slices.Contains(told, line) {
 				told = append(told, line)
 				tell("  %s", line)
+				// The detail has the line that would allow it.
+				if detail := string(refusal.GetDetail()); detail != "" && !slices.Contains(explained, detail) {
+					explained = append(explained, detail)
+					tell("    %.500s", detail)
+				}
 			}
 		}
 		if len(told) == maxTold {

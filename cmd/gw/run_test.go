@@ -15,9 +15,11 @@ import (
 	"time"
 
 	"gw/janitor/nstest"
+	"gw/janitor/sandbox/fspath"
 )
 
-// runUser is an account with an empty home, in a PID namespace that holds only the test.
+// runUser is an account whose home holds only its working folder, ~/work, and the prelude,
+// in a PID namespace that holds only the test.
 type runUser struct {
 	t          *testing.T
 	home       string
@@ -40,13 +42,18 @@ func asEachUser(t *testing.T, body func(t *testing.T, user *runUser)) {
 			}
 			// Not t.TempDir: another user must reach it, and sockets need a short path.
 			home, err := os.MkdirTemp("", "gw-run-") //nolint:usetesting // See above.
-			if err == nil && credential != nil {
-				err = os.Chown(home, ordinary, ordinary)
-			}
 			if err != nil {
 				t.Fatal(err)
 			}
-			t.Cleanup(func() { os.RemoveAll(home) })
+			t.Cleanup(func() { _ = fspath.RemoveAll(home) })
+			for _, dir := range []string{home, home + "/work", home + "/bin"} {
+				if err = os.MkdirAll(dir, 0o755); err == nil && credential != nil {
+					err = os.Chown(dir, ordinary, ordinary)
+				}
+				if err != nil {
+					t.Fatal(err)
+				}
+			}
 			body(t, &runUser{t, home, credential})
 		})
 	}
@@ -54,14 +61,15 @@ func asEachUser(t *testing.T, body func(t *testing.T, user *runUser)) {
 
 // bash prepares a shell that has the functions of testdata/run/prelude.bash, as do the shells below it.
 func (u *runUser) bash(args ...string) *exec.Cmd {
-	prelude := filepath.Join(u.home, "prelude.bash")
+	// A run sees ~/bin.
+	prelude := filepath.Join(u.home, "bin", "prelude.bash")
 	if err := os.WriteFile(prelude, []byte(u.read("testdata/run/prelude.bash")), 0o644); err != nil {
 		u.t.Fatal(err)
 	}
 	ctx, cancel := context.WithTimeout(u.t.Context(), 2*time.Minute)
 	u.t.Cleanup(cancel)
 	shell := exec.CommandContext(ctx, "bash", args...)
-	shell.Dir, shell.WaitDelay = u.home, time.Second
+	shell.Dir, shell.WaitDelay = filepath.Join(u.home, "work"), time.Second
 	shell.Env = []string{
 		"HOME=" + u.home, "GW_HOME=" + u.home + "/.local/state/gw", "TMUX_TMPDIR=" + u.home, "BASH_ENV=" + prelude,
 		"PATH=" + filepath.Dir(binary) + ":/usr/local/bin:/usr/bin:/bin", "TERM=dumb", "CI=" + os.Getenv("CI"),

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gw/channels/printable"
 	"gw/cmd/gw/internal/review"
 	"gw/gateway/client"
 	gwv1 "gw/proto/gw/v1"
@@ -27,7 +28,31 @@ type runJSON struct {
 	EndCause    string            `json:"end_cause,omitempty"`
 	EndNote     string            `json:"end_note,omitempty"`
 	Supervision string            `json:"supervision,omitempty"`
+	Sealed      bool              `json:"sealed"`
+	Seal        *sealJSON         `json:"seal,omitempty"`
 	Actions     countsJSON        `json:"actions"`
+}
+
+type sealJSON struct {
+	// Network is "own" or "host", and Home is "kept" or "fresh".
+	Network  string   `json:"network"`
+	Home     string   `json:"home"`
+	Writable []string `json:"writable"`
+	Exposed  []string `json:"exposed"`
+}
+
+func newSealJSON(seal *gwv1.Seal) *sealJSON {
+	if seal == nil {
+		return nil
+	}
+	shown := &sealJSON{"own", "kept", each(seal.GetWritable(), printable.UTF8), each(seal.GetExposed(), printable.UTF8)}
+	if seal.GetHostNetwork() {
+		shown.Network = "host"
+	}
+	if seal.GetFreshHome() {
+		shown.Home = "fresh"
+	}
+	return shown
 }
 
 type countsJSON struct {
@@ -50,7 +75,7 @@ func newRunJSON(run *gwv1.Run) runJSON {
 	return runJSON{
 		run.GetRunId(), run.GetState(), run.GetProfile(), labels,
 		jsonTime(run.GetCreatedAt()), jsonTime(run.GetDeadline()), jsonTime(run.GetEndedAt()),
-		run.GetEndCause(), run.GetEndNote(), run.GetSupervision(),
+		run.GetEndCause(), run.GetEndNote(), run.GetSupervision(), run.GetSeal() != nil, newSealJSON(run.GetSeal()),
 		countsJSON{c.GetStarted(), c.GetOk(), c.GetFailed(), c.GetCutOff(), c.GetUnknown(), running, c.GetRefused(), c.GetRefusedAfterEnd(), c.GetUnconfirmedStops()},
 	}
 }
@@ -162,6 +187,14 @@ func (a *app) printRun(described *gwv1.DescribeRunResponse) error {
 	rows("profile", run.GetProfile())
 	rows("labels", labelsFlag(run.GetLabels()).String())
 	rows("processes", run.GetSupervision())
+	if seal := shown.Seal; seal == nil {
+		rows("sealed", "no: it can act without a record")
+	} else {
+		rows("sealed", map[string]string{"own": "yes", "host": "files only: it shares the host's network, so not every connection is in the log"}[seal.Network])
+		rows("home", seal.Home)
+		rows("writable", seal.Writable...)
+		rows("exposed", seal.Exposed...)
+	}
 	rows("created", tableTime(run.GetCreatedAt()))
 	rows("deadline", tableTime(run.GetDeadline()))
 	if run.GetEndedAt() != nil {

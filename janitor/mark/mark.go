@@ -25,6 +25,12 @@ func ownMark() (uint64, error) {
 	return min(limit.Max, unmarked), err
 }
 
+// Inside reports whether this process is in a confined run.
+func Inside() bool {
+	own, err := ownMark()
+	return err == nil && own < unmarked
+}
+
 // Set marks this process, and all that it starts, for good.
 func Set() error {
 	own, err := ownMark()

@@ -1,219 +1,236 @@
 package sandbox
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"time"
+	"strings"
 
 	"golang.org/x/sys/unix"
-	"golang.org/x/term"
+
+	"gw/janitor/sandbox/fspath"
 )
 
-// scratch holds the files that are mounted over others. The run's own /proc buries it at the end.
-const scratch = "/proc"
+// While the view is built, the host's tree is at hostRoot, and stage is a tmpfs that holds what is mounted
+// from elsewhere. Both are detached before the command starts.
+const (
+	hostRoot = "/.host"
+	stage    = hostRoot + "/proc"
+	// emptyFile is what keepCovered mounts.
+	emptyFile = RunDir + "/empty"
 
-// mounter builds a view. After its first failure it does nothing more.
+	attrWritable uint64 = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	attrReadOnly        = attrWritable | unix.MOUNT_ATTR_RDONLY
+	// attrDevice lets a device be written to, but keeps root from changing its mode on the host.
+	attrDevice uint64 = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_RDONLY
+)
+
+// mounter builds a view in this thread's mount namespace.
 type mounter struct {
-	err   error
-	files int
+	// host is a descriptor of hostRoot.
+	host int
+	// root is true for the machine's own root, whom the kernel trusts by its user ID alone.
+	root bool
+	// staged counts the names that have been used in stage.
+	staged int
+	// toFreeze are tmpfs mounts that become read-only once the mount points in them exist.
+	toFreeze []string
 }
 
-func (m *mounter) do(path string, step func() error) {
-	if m.err != nil {
-		return
+func preparing(path string, err error) error {
+	if err == nil {
+		return nil
 	}
-	if err := step(); err != nil {
-		m.err = fmt.Errorf("cannot confine the command: preparing %s: %w", path, err)
-	}
+	return fmt.Errorf("cannot seal the command: preparing %s: %w", path, err)
 }
 
-// mount applies the view to this thread's mount namespace.
-func (v *view) mount(plan *Plan) error {
-	terminal, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", slices.IndexFunc([]int{0, 1, 2}, term.IsTerminal)))
-	if err := mountEmpty(scratch); err != nil {
-		return Forbidden(err)
-	}
-	m := &mounter{}
-	paths := slices.Sorted(maps.Keys(v.layers))
-	// Whatever is mounted from the original tree is copied before that tree changes.
-	originals, tucked, bare := map[string]int{}, map[string][]int{}, []string{}
-	links := map[string]string{}
-	var folders []string
-	for _, path := range paths {
-		if target, err := os.Readlink(path); err == nil {
-			links[path] = target
-		} else if v.layers[path] != covered {
-			originals[path] = m.clone(path, v.layers[path])
-		} else if info, err := os.Stat(path); err == nil && info.IsDir() {
-			folders = append(folders, path)
+// apply adds the plan to the system, and lets go of the host's tree.
+func (m *mounter) apply(plan *Plan) error {
+	home := m.homeLayer(plan)
+	for _, path := range plan.Entries.paths() {
+		if err := m.addEntry(plan, path, home); err != nil {
+			return preparing(path, err)
 		}
-	}
-	for _, pin := range slices.Sorted(maps.Keys(v.pins)) {
-		near := slices.IndexFunc(folders, func(folder string) bool { return within(folder, filepath.Dir(pin)) })
-		if resolve(pin) != pin && len(folders) > 0 {
-			near = max(near, 0) // A link mounted in plain sight would break a nested bwrap.
-		}
-		switch {
-		case !v.pins[pin]:
-		case near >= 0:
-			tucked[folders[near]] = append(tucked[folders[near]], m.clone(pin, visible))
-		default:
-			bare = append(bare, pin)
-		}
-	}
-	for _, path := range paths {
-		switch {
-		case links[path] != "":
-			m.do(path, func() error {
-				return errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.Symlink(links[path], path))
-			})
-		case v.layers[path] != covered:
-			m.attach(originals[path], path)
-		case slices.Contains(folders, path):
-			m.tuck(tucked[path], path)
-			m.do(path, func() error { return mountEmpty(path) })
-		default:
-			m.replace(path, nil)
-			v.files = append(v.files, path)
-		}
-	}
-	for _, pin := range slices.Backward(bare) {
-		m.attach(m.clone(pin, visible), pin)
 	}
 	for _, mount := range plan.Mounts {
-		how := readOnly
-		if mount.Writable {
-			how = visible
+		if err := m.addMount(mount); err != nil {
+			return preparing(mount.Target, err)
 		}
-		m.attach(m.clone(mount.Source, how), mount.Target)
 	}
 	for _, file := range plan.Files {
-		m.replace(cmp.Or(resolve(file.Path), file.Path), file.Content)
+		if plan.Entries.kindAt(file.Path) == own {
+			continue
+		}
+		if err := m.layFile(file.Path, file.Content); err != nil {
+			return preparing(file.Path, err)
+		}
 	}
-	m.adoptSSHConfig()
-	m.separateTerminals(terminal)
-	if m.err != nil {
-		return m.err
+	err := errors.Join(unix.Close(m.host), unix.Unmount(hostRoot, unix.MNT_DETACH), unix.Rmdir(hostRoot))
+	for _, path := range m.toFreeze {
+		err = errors.Join(err, unix.MountSetattr(unix.AT_FDCWD, path, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
 	}
-	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
-		return Forbidden(fmt.Errorf("mounting /proc: %w", err))
+	return preparing("/", err)
+}
+
+func (m *mounter) addEntry(plan *Plan, path string, home func() string) error {
+	switch e := plan.Entries[path]; e.Kind {
+	case shielded:
+		return m.shield(path, false)
+	case layered:
+		if fspath.Within(path, plan.Home) && home() != "" {
+			return bindInView(home()+strings.TrimPrefix(path, plan.Home), path, attrWritable)
+		}
+		return m.layer(path, plan.Layers)
+	case readOnly:
+		if fspath.Within(path, "/dev") {
+			return m.bind(path, path, attrDevice)
+		}
+		return m.bind(path, path, attrReadOnly)
+	case writable:
+		return m.bind(path, path, attrWritable)
+	case own:
+		return m.bind(e.Source, path, attrWritable)
+	case link:
+		// A name below one of the system's own links, such as /var/run, leads to its target already.
+		if err := makeLink(e.Source, path); !errors.Is(err, unix.ELOOP) {
+			return err
+		}
+	case folder:
+		return m.emptyFolder(path)
+	case content:
+		return m.layFile(path, e.Content)
+	case pin:
+		return bindInView(path, path, 0)
+	case absent, system:
 	}
 	return nil
 }
 
-// keepFilesCovered runs for good. A cover falls off when its file is replaced from outside, as git does
-// with its credentials and a restarted server with its socket, and Linux has no way to prevent that.
-func (v *view) keepFilesCovered() {
-	for len(v.files) > 0 {
-		time.Sleep(50 * time.Millisecond)
-		for _, path := range v.files {
-			var stat unix.Statx_t
-			err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE, &stat)
-			if kind := stat.Mode & unix.S_IFMT; err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 && (kind == unix.S_IFREG || kind == unix.S_IFSOCK) {
-				m := &mounter{}
-				m.attach(m.clone(os.DevNull, visible), path)
-			}
-		}
+func (m *mounter) addMount(mount Mount) error {
+	attr := attrReadOnly
+	if mount.Writable {
+		attr = 0
 	}
+	if mount.Source == mount.Target {
+		return bindInView(mount.Source, mount.Target, attr)
+	}
+	return m.bind(mount.Source, mount.Target, attr|attrWritable)
 }
 
-func mountEmpty(path string) error {
-	return unix.Mount("gw", path, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0700")
+// open returns an O_PATH descriptor of a host path. It follows no link: another run could have made one
+// since the path was resolved.
+func (m *mounter) open(path string) (int, error) {
+	return openPath(m.host, "."+path)
 }
 
-// clone returns a detached copy of the tree at path. It does not follow a link.
-func (m *mounter) clone(path string, how treatment) (tree int) {
-	m.do(path, func() (err error) {
-		tree, err = unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_SYMLINK_NOFOLLOW)
-		if err != nil || how != readOnly {
-			return err
-		}
-		return unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
-	})
-	return tree
+func openPath(dir int, path string) (int, error) {
+	return unix.Openat2(dir, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
 }
 
-// attach mounts a tree at path, which it creates if it is inside a cover.
-func (m *mounter) attach(tree int, path string) {
-	m.do(path, func() error {
-		defer unix.Close(tree)
-		if _, err := os.Lstat(path); errors.Is(err, os.ErrNotExist) {
-			if err := createLike(tree, path); err != nil {
-				return err
-			}
-		}
-		return unix.MoveMount(tree, "", unix.AT_FDCWD, path, unix.MOVE_MOUNT_F_EMPTY_PATH)
-	})
-}
-
-func createLike(tree int, path string) error {
-	var stat unix.Stat_t
-	if err := errors.Join(unix.Fstat(tree, &stat), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+// bind shows the host's source at target.
+func (m *mounter) bind(source, target string, attr uint64) error {
+	fd, err := m.open(source)
+	if err != nil {
 		return err
 	}
-	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-		return os.Mkdir(path, 0o700)
-	}
-	return os.WriteFile(path, nil, 0o600)
+	defer unix.Close(fd)
+	return bindAt(fd, "", target, attr)
 }
 
-// tuck pins folders and links. The kernel will not rename one that has something mounted on it
-// anywhere in the namespace, so that is done to copies, out of sight under a cover near enough to be
-// in any tree that holds them. Mounting them on themselves would break hard links and renames across them.
-func (m *mounter) tuck(trees []int, cover string) {
-	if len(trees) > 0 {
-		m.do(cover, func() error { return mountEmpty(cover) })
-	}
-	for i, tree := range trees {
-		place, lid := filepath.Join(cover, strconv.Itoa(i)), m.scratchName()
-		m.do(lid, func() error { return createLike(tree, lid) })
-		m.attach(tree, place)
-		m.attach(m.clone(lid, visible), place)
-	}
+// bindInView shows at target what the view has at source.
+func bindInView(source, target string, attr uint64) error {
+	return bindAt(unix.AT_FDCWD, source, target, attr)
 }
 
-func (m *mounter) scratchName() string {
-	m.files++
-	return filepath.Join(scratch, strconv.Itoa(m.files))
-}
-
-// replace shows a file of this user's at path.
-func (m *mounter) replace(path string, content []byte) {
-	name := m.scratchName()
-	m.do(path, func() error { return os.WriteFile(name, content, 0o600) })
-	m.attach(m.clone(name, visible), path)
-}
-
-// adoptSSHConfig copies the files that ssh's system configuration includes. Root's files seem to be
-// nobody's in an ordinary user's namespace, and ssh refuses to start on such a file.
-func (m *mounter) adoptSSHConfig() {
-	if os.Geteuid() == 0 {
-		return
+func bindAt(dir int, source, target string, attr uint64) error {
+	tree, err := unix.OpenTree(dir, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
+	if err != nil {
+		return err
 	}
-	for _, name := range existing([]string{"/etc/ssh/ssh_config.d/*", "/etc/crypto-policies/back-ends/openssh.config"}) {
-		if content, err := os.ReadFile(name); err == nil {
-			m.replace(resolve(name), content)
+	defer unix.Close(tree)
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attr, Propagation: unix.MS_PRIVATE}); err != nil {
+		return err
+	}
+	if err := makeMountPoint(target, isDir(tree)); err != nil {
+		return err
+	}
+	return unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH)
+}
+
+func isDir(fd int) bool {
+	var stat unix.Stat_t
+	return unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR
+}
+
+func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// makeMountPoint creates a folder or an empty file at path, unless something is there.
+func makeMountPoint(path string, dir bool) error {
+	return create(path, func(parent int, name string) error {
+		if dir {
+			return unix.Mkdirat(parent, name, 0o755)
 		}
-	}
+		return unix.Mknodat(parent, name, unix.S_IFREG|0o600, 0)
+	})
 }
 
-// separateTerminals hides the user's other terminals, whose keystrokes the command could read. Its own
-// keeps a name, as in a container.
-func (m *mounter) separateTerminals(own string) {
-	const pts, console = "/dev/pts", "/dev/console"
-	if resolve(pts) == "" {
-		return
+func makeLink(target, path string) error {
+	return create(path, func(parent int, name string) error { return unix.Symlinkat(target, parent, name) })
+}
+
+// create makes the folders above path, and calls makeIn for its last element. It follows no link, since one
+// that a run made could lead to hostRoot. That path exists already is no error.
+func create(path string, makeIn func(parent int, name string) error) error {
+	dir := filepath.Dir(path)
+	parent, err := openPath(unix.AT_FDCWD, dir)
+	if errors.Is(err, unix.ENOENT) {
+		if err := makeMountPoint(dir, true); err != nil {
+			return err
+		}
+		parent, err = openPath(unix.AT_FDCWD, dir)
 	}
-	if within(own, pts) && resolve(own) != "" && resolve(console) != "" {
-		m.attach(m.clone(own, visible), console)
+	if err != nil {
+		return err
 	}
-	m.do(pts, func() error {
-		return unix.Mount("devpts", pts, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "newinstance,ptmxmode=0666,mode=0600")
-	})
+	defer unix.Close(parent)
+	if err := makeIn(parent, filepath.Base(path)); !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	return nil
+}
+
+func mountTmpfs(path, mode string) error {
+	if err := makeMountPoint(path, true); err != nil {
+		return err
+	}
+	return unix.Mount("gw", path, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode="+mode)
+}
+
+func (m *mounter) emptyFolder(path string) error {
+	m.toFreeze = append(m.toFreeze, path)
+	return mountTmpfs(path, "0755")
+}
+
+func (m *mounter) stagedName() string {
+	m.staged++
+	return stage + "/" + strconv.Itoa(m.staged)
+}
+
+// layFile shows content at path, or where a link at path leads in the view.
+func (m *mounter) layFile(path string, content []byte) error {
+	path, _ = resolver{}.follow(path)
+	if fspath.Within(path, hostRoot) {
+		return unix.ELOOP
+	}
+	name := m.stagedName()
+	if err := os.WriteFile(name, content, 0o644); err != nil {
+		return err
+	}
+	err := bindInView(name, path, attrReadOnly)
+	if errors.Is(err, unix.EROFS) || errors.Is(err, unix.EACCES) {
+		return nil // The command cannot read that path either.
+	}
+	return err
 }

@@ -18,8 +18,8 @@ func KeeperAttr() (*syscall.SysProcAttr, error) {
 		return nil, err
 	}
 	attr.Cloneflags |= unix.CLONE_NEWPID
-	// The second lets it find what to hide in a folder whose owner has closed it for the moment.
-	attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_DAC_READ_SEARCH}
+	// An overlay works with the rights of whoever mounted it, and its own work folder has mode 0.
+	attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_DAC_OVERRIDE, unix.CAP_DAC_READ_SEARCH, unix.CAP_FOWNER}
 	return attr, nil
 }
 
@@ -57,8 +57,8 @@ func sameIDs(table string) (ranges []syscall.SysProcIDMap) {
 
 // Forbidden explains a failure to make a namespace, and gives the fix.
 func Forbidden(cause error) error {
-	return fmt.Errorf("cannot confine the command, because this system forbids the namespaces for it (%w).\n"+
+	return fmt.Errorf("cannot seal the command, because this system forbids the namespaces for it (%w).\n"+
 		"On Ubuntu, give gw an AppArmor profile with `userns,`; elsewhere raise the sysctl user.max_user_namespaces;\n"+
 		"in a container, allow user namespaces (docs/run.md has the steps). Or pass --no-confine, which leaves\n"+
-		"the gateway's home and your own credentials within the command's reach", cause)
+		"your files, credentials and network within the command's reach", cause)
 }

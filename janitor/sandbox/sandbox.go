@@ -1,7 +1,9 @@
-// Package sandbox decides which files a confined command sees, and closes the ways out that namespaces
+// Package sandbox decides which files a sealed command sees, and closes the ways out that namespaces
 // leave open.
 //
-// The caller makes a Plan, and starts a keeper with KeeperAttr. The keeper calls New, and Enter once it has the plan.
+// The command's view is a list of what is there: the system, the working folder, folders of the run's own,
+// and the user's toolchains. All else is absent. The caller locates a Site, builds a View for it, and starts a
+// keeper with KeeperAttr. The keeper calls New, and Enter once it has the view's Plan.
 package sandbox
 
 import (
@@ -10,25 +12,28 @@ import (
 	"os"
 	"runtime"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"gw/janitor/mark"
 	"gw/janitor/proc"
+	"gw/janitor/sandbox/fspath"
 )
 
 // Sandbox is a thread of the keeper that starts the command. Mounts, Landlock and seccomp bind one
 // thread and what it forks, so the rest of the keeper stays as it was.
 type Sandbox struct {
-	work chan func()
+	work chan func(*mounter, error)
 }
 
-// New starts the sandbox's thread.
+// New starts the sandbox's thread, which mounts the system while the caller makes the plan.
 func New() *Sandbox {
-	s := &Sandbox{work: make(chan func())}
+	s := &Sandbox{work: make(chan func(*mounter, error))}
 	go func() {
 		runtime.LockOSThread() // Never unlocked, so the thread ends with this goroutine.
-		(<-s.work)()
+		m, err := mountSystem()
+		(<-s.work)(m, err)
 	}()
 	return s
 }
@@ -41,70 +46,84 @@ func (s *Sandbox) Enter(plan *Plan, sharesGroup bool, start func(*syscall.SysPro
 	if err != nil {
 		return err
 	}
+	// A home stays in use until its run's processes are gone, whatever becomes of the caller.
+	for _, dir := range plan.Locks {
+		fd, err := unix.Open(dir, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if err == nil {
+			err = unix.Flock(fd, unix.LOCK_SH)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot lock %s: %w", dir, err)
+		}
+	}
+	if err := closeLeaks(plan.Hidden); err != nil {
+		return err
+	}
 	done := make(chan error)
-	s.work <- func() {
-		v, err := confine(plan, sharesGroup)
+	s.work <- func(m *mounter, err error) {
+		if err == nil {
+			err = confine(m, plan, sharesGroup)
+		}
 		if err != nil {
 			done <- err
 			return
 		}
 		done <- start(attr)
-		v.keepFilesCovered()
+		keepCovered(plan.Entries)
 	}
 	return <-done
 }
 
 // confine prepares this thread to start the command.
-func confine(plan *Plan, sharesGroup bool) (*view, error) {
-	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_FS); err != nil {
-		return nil, Forbidden(err)
+func confine(m *mounter, plan *Plan, sharesGroup bool) error {
+	if err := m.apply(plan); err != nil {
+		return err
 	}
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
-		return nil, Forbidden(err)
-	}
-	v, err := planView(plan.Paths, plan.Usual)
-	if err != nil {
-		return nil, err
-	}
-	dir, err := unix.Getwd()
-	if err != nil {
-		return nil, fmt.Errorf("cannot tell the working directory (%w); change to another", err)
-	}
-	if v.hides(dir) {
-		return nil, fmt.Errorf("the working directory %s is hidden from runs; change to another", dir)
-	}
-	if err := closeLeaks(v); err != nil {
-		return nil, err
-	}
-	if err := v.mount(plan); err != nil {
-		return nil, err
-	}
-	// The old working directory would still lead into whatever was mounted over it. One that this user
-	// cannot reach by name has nothing mounted over it.
-	if err := unix.Chdir(dir); err != nil && !errors.Is(err, unix.EACCES) {
-		return nil, fmt.Errorf("a run cannot work in %s (%w); change to another directory", dir, err)
+	if err := unix.Chdir(plan.Dir); err != nil {
+		return fmt.Errorf("a run cannot work in %s (%w); change to another directory", plan.Dir, err)
 	}
 	if err := errors.Join(mark.Set(), restrict(sharesGroup)); err != nil {
-		return nil, fmt.Errorf("cannot confine the command: %w", err)
+		return fmt.Errorf("cannot seal the command: %w", err)
 	}
-	return v, nil
+	return nil
 }
 
-// closeLeaks withholds the inherited descriptors that lead to what is hidden. Any folder does, by "..".
-func closeLeaks(v *view) error {
+// closeLeaks withholds the inherited descriptors that lead out of the view. Any folder does, by "..".
+func closeLeaks(hidden []string) error {
 	fds, err := proc.Inherited()
 	for _, fd := range fds {
 		var stat unix.Stat_t
 		if err := unix.Fstat(fd, &stat); err != nil {
 			return err
 		}
-		path, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", fd))
+		path, _ := os.Readlink(fdPath(fd))
 		switch kind := stat.Mode & unix.S_IFMT; {
 		case fd <= 2 && kind == unix.S_IFDIR:
-			return fmt.Errorf("descriptor %d is the folder %s, which would lead out of the confinement; redirect it to a file", fd, path)
-		case fd > 2 && (kind == unix.S_IFDIR || kind == unix.S_IFSOCK || v.hides(path)):
+			return fmt.Errorf("descriptor %d is the folder %s, which would lead out of the run; redirect it to a file", fd, path)
+		case fd > 2 && (kind == unix.S_IFDIR || kind == unix.S_IFSOCK || fspath.WithinAny(path, hidden)):
 			unix.CloseOnExec(fd)
 		}
 	}
 	return err
+}
+
+// keepCovered does not return while there are hidden files. A cover falls off when its file is replaced
+// from outside, as an editor does, and Linux has no way to prevent that.
+func keepCovered(all entries) {
+	var files []string
+	for path, e := range all {
+		if e.Kind == content && len(e.Content) == 0 {
+			files = append(files, path)
+		}
+	}
+	for len(files) > 0 {
+		time.Sleep(50 * time.Millisecond)
+		for _, path := range files {
+			var stat unix.Statx_t
+			err := unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_TYPE, &stat)
+			if kind := stat.Mode & unix.S_IFMT; err == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 && (kind == unix.S_IFREG || kind == unix.S_IFSOCK) {
+				_ = bindInView(emptyFile, path, attrReadOnly)
+			}
+		}
+	}
 }

@@ -1,7 +1,8 @@
 package sandbox
 
 import (
-	"errors"
+	"bytes"
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -9,204 +10,284 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"gw/janitor/sandbox/fspath"
+	"gw/janitor/sandbox/settings"
 )
 
-// treatment is what a confined command sees at a path, and below it.
-type treatment int
-
-const (
-	visible treatment = iota
-	readOnly
-	covered
-)
-
-// view plans a confined command's file system. Its paths are free of symbolic links.
-type view struct {
-	// layers holds the paths whose treatment differs from that of the folder around them.
-	layers map[string]treatment
-	// pins are the folders and links on the way to a layer. Were one renamed, the next run would look
-	// for the layer's path in vain, and leave the real thing bare.
-	pins map[string]bool
-	// files are the covered layers that mount found to be no folders.
-	files []string
+// Grants say how a run's view differs from the usual one. A path may start with ~, and may be a glob.
+type Grants struct {
+	// Write and Expose add writable and readable paths. A socket is reachable only if it is named itself.
+	Write, Expose []string
+	// Hide takes paths away, whatever else names them.
+	Hide []string
+	// ReadOnly makes the working folder and Write read-only.
+	ReadOnly bool
+	// SocketDir is the gateway's folder of sockets for runs.
+	SocketDir string
+	// HostNetwork shows the host's name servers.
+	HostNetwork bool
 }
 
-func planView(paths Paths, usual usual) (*view, error) {
-	table, err := mountinfo.GetMounts(nil)
-	if err != nil {
+// Storage is where the host keeps a run's own folders. Its paths are free of links.
+type Storage struct {
+	// Store holds the other two, and those of other runs.
+	Store string
+	// Kept outlasts the run, unless it is Scratch itself.
+	Kept, Scratch string
+	// OtherRuns is true if the user has other live runs.
+	OtherRuns bool
+}
+
+// View is what a run will see.
+type View struct {
+	Site
+	Plan *Plan
+	// Writable are the host's paths that the run can change, and Covered are the hidden paths inside its view.
+	Writable, Covered []string
+	// Notices tell the user how the run differs from what they may expect.
+	Notices []string
+	// Signs is true if git's settings ask for signed commits or tags.
+	Signs bool
+
+	resolver
+	readOnly  bool
+	socketDir string
+	// granted are the paths that the user shares on purpose, and shared are those of them that a run may have written.
+	granted, shared []string
+	// uses classifies paths in the run's own folders, and copies are the settings to write there.
+	uses   map[string]settings.Use
+	copies map[string]settingsCopy
+	// scanned are the folders whose links have been followed.
+	scanned map[string]bool
+}
+
+// NewView plans a run's view. It changes nothing; Furnish prepares the run's own folders for it.
+func NewView(site Site, grants Grants, storage Storage) (*View, error) {
+	v := &View{
+		Site: site, resolver: resolver{}, readOnly: grants.ReadOnly,
+		uses: map[string]settings.Use{}, copies: map[string]settingsCopy{}, scanned: map[string]bool{},
+		Plan: &Plan{
+			Entries: systemEntries(), Dir: cmp.Or(site.Folder, site.Home), Home: site.Home,
+			Layers: filepath.Join(storage.Scratch, "layers"), Locks: []string{storage.Kept, storage.Scratch},
+		},
+	}
+	if err := v.findHidden(append(v.Matches(grants.Hide...), storage.Store)); err != nil {
 		return nil, err
 	}
-	wanted := map[string]treatment{}
-	var names, firm, exposed []string
-	cover := func(name string) {
-		names = append(names, name)
-		target := resolve(name)
-		usual.Memory.note(name, target)
-		for _, path := range aliases(target, table) {
-			wanted[path] = covered
-		}
+	v.addOwnFolders(storage)
+	if err := v.addGrants(grants); err != nil {
+		return nil, err
 	}
-	for _, name := range existing(paths.Hide) {
-		cover(name)
-		firm = append(firm, aliases(resolve(name), table)...)
+	v.addRepository()
+	v.addMovedFolders(storage)
+	v.addTools()
+	v.addAccount()
+	if grants.HostNetwork {
+		v.addNameServers()
 	}
-	// What is exposed is the name, never what a link of that name leads to: a run may have made the link.
-	show := func(patterns []string, how treatment) {
-		for _, name := range existing(patterns) {
-			if path := locate(name); !withinAny(path, firm) && !withinAny(path, exposed) {
-				wanted[path], exposed = how, append(exposed, path)
-			}
-		}
+	if err := v.addSocketDir(grants.SocketDir); err != nil {
+		return nil, err
 	}
-	show(paths.Expose, visible)
-	show(usual.Keep, readOnly)
-	for _, name := range existing(usual.Hide) {
-		// Some variables are set to /dev/null, or to a folder that everything uses.
-		if path := resolve(name); !withinAny(locate(name), exposed) && !withinAny(path, exposed) && !tooWide(path) {
-			cover(name)
-		}
-	}
-	reach := resolve(paths.Reach)
-	if wanted[reach] == covered {
-		return nil, fmt.Errorf("%s is hidden from runs, yet holds the action socket; give socket_dir a folder of its own", reach)
-	}
-	if reach != "" {
-		names, wanted[reach] = append(names, paths.Reach), readOnly
-	}
-
-	v := &view{layers: map[string]treatment{}, pins: map[string]bool{}}
-	for _, path := range slices.Sorted(maps.Keys(wanted)) {
-		around := v.at(path)
-		if wanted[path] == covered && around != covered || wanted[path] != covered && (around == covered || path == reach) {
-			v.layers[path] = wanted[path]
-			names = append(names, path)
-		}
-	}
-	if v.hides("/") {
-		return nil, errors.New("the profile hides /, which leaves nothing to run; name the folders to hide")
-	}
-	for _, name := range names {
-		v.pinWayTo(name, 0)
-	}
-	for _, mount := range table {
-		delete(v.pins, mount.Mountpoint)
-	}
+	v.coverHidden()
+	v.coverSockets(storage.OtherRuns)
+	v.openWays()
 	return v, nil
 }
 
-func (v *view) at(path string) treatment {
-	for ; filepath.IsAbs(path); path = filepath.Dir(path) {
-		if how, ok := v.layers[path]; ok || path == "/" {
-			return how
-		}
-	}
-	return visible
+func (v *View) notice(format string, args ...any) {
+	v.Notices = append(v.Notices, fmt.Sprintf(format, args...))
 }
 
-func (v *view) hides(path string) bool { return v.at(path) == covered }
+// Shows reports whether the run finds the host's file at an absolute name.
+func (v *View) Shows(name string) bool {
+	path, _ := v.follow(name)
+	return v.Plan.Entries.shows(path)
+}
 
-func (v *view) pinWayTo(name string, links int) {
-	const maxLinks = 40
-	for ; name != "/" && links < maxLinks; name = filepath.Dir(name) {
-		path := locate(name)
-		if _, seen := v.pins[path]; seen {
+// Granted reports whether the user has shared anything at or below an absolute name, or a folder above it.
+func (v *View) Granted(name string) bool {
+	path, _ := v.follow(name)
+	return slices.ContainsFunc(v.granted, func(granted string) bool { return fspath.Within(path, granted) || fspath.Within(granted, path) })
+}
+
+func (v *View) holdsEntries(dir string) bool {
+	for path := range v.Plan.Entries {
+		if fspath.Within(path, dir) {
+			return true
+		}
+	}
+	return false
+}
+
+func (v *View) addOwnFolders(storage Storage) {
+	for _, dir := range temporaryFolders {
+		v.Plan.Entries[dir] = entry{Kind: own, Source: filepath.Join(storage.Scratch, strings.ReplaceAll(dir[1:], "/", "-"))}
+		v.uses[dir] = settings.Rebuilt
+	}
+	v.Plan.Entries[v.Home] = entry{Kind: own, Source: filepath.Join(storage.Kept, "home")}
+	v.uses[v.Home] = settings.Kept
+	v.alias(v.homeName, v.Home)
+	if v.Folder == "" {
+		if v.Plan.Entries.kindAt(v.Current) == own && v.uses[v.Current] == settings.Rebuilt {
+			v.Plan.Dir = v.Current
+		}
+	}
+}
+
+// addMovedFolders gives the run its own copy of each folder that a variable moves out of the home.
+func (v *View) addMovedFolders(storage Storage) {
+	for _, variable := range slices.Sorted(maps.Keys(settings.Folders)) {
+		name := settings.Moved(variable)
+		if name == "" || fspath.Within(v.Abs(name), v.Home) {
 			continue
 		}
-		_, layer := v.layers[path]
-		v.pins[path] = !layer && v.at(path) == visible && changeable(filepath.Dir(path))
-		if target, err := os.Readlink(path); err == nil {
-			if !filepath.IsAbs(target) {
-				target = filepath.Join(filepath.Dir(path), target)
-			}
-			v.pinWayTo(filepath.Clean(target), links+1)
-		}
-	}
-}
-
-// changeable reports whether this user can rename entries of the folder, if need be after a chmod.
-func changeable(dir string) bool {
-	var stat unix.Stat_t
-	return unix.Access(dir, unix.W_OK) == nil || unix.Stat(dir, &stat) == nil && int(stat.Uid) == os.Geteuid()
-}
-
-func tooWide(path string) bool {
-	return slices.Contains([]string{"/", "/tmp", "/var/tmp", "/run", "/dev/shm", os.DevNull}, path)
-}
-
-// aliases returns path, and every other place where a bind mount shows it or a part of it.
-func aliases(path string, table []*mountinfo.Info) []string {
-	found := []string{path}
-	for _, holder := range table {
-		if !within(path, holder.Mountpoint) {
+		path, ok := v.trusted(name)
+		top, around := v.Plan.Entries.nearest(path)
+		if v.tooWide(path) || fspath.WithinAny(path, v.granted) || around.Kind == own && v.uses[top] == settings.Kept || !ok && around.Kind.showsHost() {
 			continue
 		}
-		onDevice := filepath.Join(holder.Root, strings.TrimPrefix(path, holder.Mountpoint))
-		for _, other := range table {
-			if other == holder || other.Major != holder.Major || other.Minor != holder.Minor {
-				continue
-			}
-			original, alias := path, other.Mountpoint
-			switch {
-			case within(onDevice, other.Root):
-				alias = filepath.Join(alias, strings.TrimPrefix(onDevice, other.Root))
-			case within(other.Root, onDevice):
-				original = filepath.Join(path, strings.TrimPrefix(other.Root, onDevice))
-			default:
-				continue
-			}
-			if sameFile(original, alias) {
-				found = append(found, alias)
-			}
+		if !ok {
+			path = filepath.Clean(name)
+		}
+		v.Plan.Entries[path], v.uses[path] = entry{Kind: own, Source: filepath.Join(storage.Kept, variable)}, settings.Kept
+		v.alias(name, path)
+	}
+}
+
+func (v *View) addGrants(grants Grants) error {
+	write, expose := append(v.Site.Writable(), v.Matches(grants.Write...)...), v.Matches(grants.Expose...)
+	for _, name := range write {
+		path, _ := v.follow(name)
+		v.shared = append(v.shared, path)
+	}
+	how := writable
+	if v.readOnly {
+		how = readOnly
+	}
+	for i, name := range slices.Concat(write, expose) {
+		if i == len(write) {
+			how = shielded
+		}
+		if err := v.grant(name, how); err != nil {
+			return err
 		}
 	}
-	return found
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
-}
-
-// existing returns the absolute names that the patterns stand for. The longest part of a pattern that
-// exists is taken literally, since a home's name may hold a bracket.
-func existing(patterns []string) (names []string) {
-	for _, pattern := range patterns {
-		pattern, _ = filepath.Abs(pattern)
-		base := pattern
-		for _, err := os.Stat(base); err != nil && base != "/"; _, err = os.Stat(base) {
-			base = filepath.Dir(base)
-		}
-		if base == pattern {
-			names = append(names, pattern)
-		} else if rest := pattern[len(base):]; strings.ContainsAny(rest, "*?[") {
-			matches, _ := filepath.Glob(strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`).Replace(base) + rest)
-			names = append(names, slices.DeleteFunc(matches, func(match string) bool { return resolve(match) == "" })...)
+	// A folder that is writable as a part of another needs no mount, which would get in the way of renaming.
+	for _, path := range v.granted {
+		if e := v.Plan.Entries[path]; e.Kind == writable && v.Plan.Entries.kindAt(filepath.Dir(path)) == writable {
+			delete(v.Plan.Entries, path)
 		}
 	}
-	return names
-}
-
-// resolve follows every link in a name. It returns "" for a name that leads nowhere.
-func resolve(name string) string {
-	if name == "" {
-		return ""
+	if name := os.Getenv("PWD"); filepath.IsAbs(name) && v.Folder != "" && fspath.Resolve(name) == v.Folder {
+		v.alias(v.Abs(name), v.Folder)
 	}
-	path, _ := filepath.EvalSymlinks(name)
-	return path
+	return nil
 }
 
-// locate follows every link in a name but its last element.
-func locate(name string) string {
-	return filepath.Join(resolve(filepath.Dir(name)), filepath.Base(name))
+func (v *View) grant(name string, how kind) error {
+	path, links := v.follow(name)
+	for _, link := range links {
+		if fspath.WithinAny(link, v.shared) && !fspath.WithinAny(path, v.shared) {
+			return fmt.Errorf("%s is a link that a run could have made; to share what it leads to, name %s", v.Short(link), v.Short(path))
+		}
+	}
+	if slices.Contains([]string{"/", "/dev", "/run", v.Home}, path) || fspath.Within(path, "/proc") {
+		return fmt.Errorf("a sealed run cannot share all of %s; name the folders in it that the run needs", path)
+	}
+	if v.isHidden(path) {
+		return nil
+	}
+	v.granted = append(v.granted, path)
+	if isKernels(path) {
+		how = readOnly // A device can be written to all the same.
+	}
+	if how == writable {
+		v.Writable = append(v.Writable, path)
+	}
+	// A socket needs an entry of its own even in a shared folder, or it would be covered.
+	if how != shielded || !fspath.WithinAny(path, v.shared) || v.lstat(path).is(unix.S_IFSOCK) {
+		v.Plan.Entries[path] = entry{Kind: how}
+	}
+	v.alias(name, path)
+	return nil
 }
 
-func within(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+// alias makes a name lead to the path that it leads to on the host.
+func (v *View) alias(name, path string) {
+	top, around := v.Plan.Entries.nearest(name)
+	if name == path || top == name || around.Kind != absent && around.Kind != own {
+		return
+	}
+	// A link that led here would be replaced by this one, with all that is below it.
+	for other, e := range v.Plan.Entries {
+		if fspath.Within(other, name) && e.Kind != link {
+			return
+		}
+	}
+	v.Plan.Entries.removeBelow(name)
+	v.Plan.Entries[name] = entry{Kind: link, Source: path}
 }
 
-func withinAny(path string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return within(path, dir) })
+// trusted resolves a name that gw shows unasked. It reports false if the name leads nowhere, to something
+// hidden, or through a link that a run could have made.
+func (v *View) trusted(name string) (path string, ok bool) {
+	path, links := v.follow(name)
+	planted := slices.ContainsFunc(links, func(link string) bool { return fspath.WithinAny(link, v.shared) })
+	return path, v.lstat(path).mode != 0 && !planted && !v.isHidden(path)
+}
+
+func (v *View) addSocketDir(name string) error {
+	path := fspath.Resolve(name)
+	if path == "" {
+		return fmt.Errorf("the gateway's socket_dir %s is missing; restart the gateway", name)
+	}
+	if slices.Contains(v.Plan.Hidden, path) || v.tooWide(path) {
+		return fmt.Errorf("%s cannot be shown to runs, yet holds the action socket; give socket_dir a folder of its own", path)
+	}
+	v.Plan.Entries[path] = entry{Kind: readOnly}
+	v.granted = append(v.granted, path)
+	v.socketDir = path
+	v.pinWayTo(path)
+	v.alias(v.Abs(name), path)
+	return nil
+}
+
+// addAccount adds the user to /etc/passwd if the host knows them from a directory service, which a run cannot ask.
+func (v *View) addAccount() {
+	text, err := os.ReadFile("/etc/passwd")
+	if err != nil || bytes.Contains(text, fmt.Appendf(nil, ":x:%d:", os.Geteuid())) {
+		return
+	}
+	name := cmp.Or(os.Getenv("USER"), os.Getenv("LOGNAME"), "user")
+	text = fmt.Appendf(bytes.TrimRight(text, "\n"), "\n%s:x:%d:%d::%s:%s\n", name, os.Geteuid(), os.Getegid(), v.homeName, cmp.Or(os.Getenv("SHELL"), "/bin/sh"))
+	v.Plan.Files = append(v.Plan.Files, File{"/etc/passwd", text})
+}
+
+// addNameServers copies resolv.conf, which is often a link into the host's /run.
+func (v *View) addNameServers() {
+	const path = "/etc/resolv.conf"
+	if text, err := os.ReadFile(path); err == nil && !v.Shows(path) {
+		v.Plan.Files = append(v.Plan.Files, File{path, text})
+	}
+}
+
+// openWays leads root to its entries inside the system's private folders, which it cannot enter.
+func (v *View) openWays() {
+	if !isMachineRoot() {
+		return
+	}
+	for _, path := range v.Plan.Entries.paths() {
+		top, around := v.Plan.Entries.nearest(filepath.Dir(path))
+		closed := ""
+		for dir := filepath.Dir(path); around.Kind == system && dir != top; dir = filepath.Dir(dir) {
+			if v.lstat(dir).mode&unix.S_IXOTH == 0 {
+				closed = dir
+			}
+		}
+		if closed != "" {
+			v.Plan.Entries[closed] = entry{Kind: folder}
+		}
+	}
 }

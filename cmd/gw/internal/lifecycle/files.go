@@ -1,27 +1,174 @@
 package lifecycle
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"os"
 	"path/filepath"
-
-	"golang.org/x/sys/unix"
+	"slices"
+	"strconv"
+	"strings"
 
 	"gw/janitor/sandbox"
+	"gw/janitor/sandbox/fspath"
+	"gw/janitor/sandbox/homes"
+	"gw/janitor/sandbox/settings"
+	gwv1 "gw/proto/gw/v1"
 )
 
-// filesBrief is what the watcher needs to know of the run's files.
-type filesBrief struct{ Home string }
+// Files are the choices about a sealed run's files that the command line makes.
+type Files struct {
+	// Write and Expose add to the profile's lists.
+	Write, Expose []string
+	// Fresh gives the run a home that is thrown away.
+	Fresh bool
+	// JanitorDir takes what `gw janitor hook` records in the run.
+	JanitorDir string
+}
 
-// prepareFiles plans the run's view.
-func (r *run) prepareFiles() (err error) {
-	if r.workDir, err = unix.Getwd(); err != nil {
-		return fmt.Errorf("cannot tell the working directory (%w); change to another", err)
+// locate finds where the run will work, and returns what the record should say of it.
+func (r *run) locate() (seal *gwv1.Seal, err error) {
+	if r.site, err = sandbox.Locate(); err != nil {
+		return nil, err
 	}
-	r.writable = []string{r.workDir}
-	r.plan = sandbox.NewPlan(sandbox.Paths{Hide: r.created.GetHide(), Expose: r.created.GetExpose(), Reach: filepath.Dir(r.created.GetSocket())})
-	r.removeEnv = append(r.removeEnv, r.plan.HiddenSockets()...)
+	seal = &gwv1.Seal{FreshHome: r.Files.Fresh}
+	for _, path := range r.site.Writable() {
+		seal.Writable = append(seal.Writable, []byte(path))
+	}
+	if repo := r.site.Repository; repo.Top != "" && repo.Top != r.site.Folder {
+		seal.Exposed = append(seal.Exposed, []byte(repo.Top))
+	}
+	add := func(to *[][]byte, flag string, patterns []string) error {
+		for _, pattern := range patterns {
+			names := r.site.Matches(pattern)
+			if pattern == "" || len(names) == 0 {
+				return fmt.Errorf("%s %q: there is no such file or folder; create it first", flag, pattern)
+			}
+			for _, name := range names {
+				*to = append(*to, []byte(fspath.Resolve(name)))
+			}
+		}
+		return nil
+	}
+	return seal, errors.Join(add(&seal.Writable, "--write", r.Files.Write), add(&seal.Exposed, "--expose", r.Files.Expose))
+}
+
+// prepareFiles takes a home for the run, and plans its view and its variables.
+func (r *run) prepareFiles(ctx context.Context) error {
+	if r.created.GetReadOnly() && len(r.Files.Write) > 0 {
+		return fmt.Errorf("profile %s is read_only, so it takes no --write; choose another with --profile", r.created.GetRun().GetProfile())
+	}
+	storage, err := r.takeStorage(ctx)
+	if err != nil {
+		return fmt.Errorf("cannot make the run's home: %w", err)
+	}
+	view, err := sandbox.NewView(r.site, sandbox.Grants{
+		Write: slices.Concat(r.created.GetWrite(), r.Files.Write), Expose: slices.Concat(r.created.GetExpose(), r.Files.Expose),
+		Hide: r.created.GetHide(), ReadOnly: r.created.GetReadOnly(), SocketDir: filepath.Dir(r.created.GetSocket()), HostNetwork: r.created.GetHostNetwork(),
+	}, storage)
+	if err != nil {
+		return err
+	}
+	if r.brief.Files.Inventory, err = view.Furnish(); err != nil {
+		return fmt.Errorf("cannot prepare the run's home: %w; `gw homes list` shows the homes, and --fresh uses a new one", err)
+	}
+	r.plan, r.workDir, r.writable, r.hidden, r.repository = view.Plan, view.Plan.Dir, view.Writable, view.Covered, r.site.Repository
+	if r.site.Folder == "" {
+		r.Tell("%s is never shared with a run, so the command starts in the run's own %s. To give it files, start it in a folder that holds them.",
+			r.site.Current, r.workDir)
+	}
+	for _, line := range slices.Concat(view.Notices, r.fitVariables(view), r.stopSigning(view)) {
+		if home := r.brief.Files.Home; home == "" || home.IsNews(line) {
+			r.Tell("%s", line)
+		}
+	}
 	return nil
 }
 
-// abandonedFiles runs in the watcher if `gw run` died before it had concluded the run.
-func (w *watched) abandonedFiles() {}
+// takeStorage makes and locks the run's own folders.
+func (r *run) takeStorage(ctx context.Context) (sandbox.Storage, error) {
+	store, err := homes.OpenStore()
+	if err != nil {
+		return sandbox.Storage{}, err
+	}
+	scratch, lock, others, err := store.NewScratch(r.id())
+	if err != nil {
+		return sandbox.Storage{}, err
+	}
+	r.keptDir, r.held = string(store), append(r.held, lock)
+	r.locks = append(r.locks, lock)
+	r.brief.Files = filesBrief{Store: store, Scratch: scratch, JanitorDir: r.Files.JanitorDir}
+	storage := sandbox.Storage{Store: string(store), Kept: scratch, Scratch: scratch, OtherRuns: others}
+	// Files are dated by a coarser clock than time.Now.
+	info, err := lock.Stat()
+	if err != nil {
+		return storage, err
+	}
+	r.brief.Files.Started = info.ModTime()
+	if r.Files.Fresh {
+		return storage, nil
+	}
+	owner := homes.Owner{Gateway: r.AdminSocket, Profile: r.created.GetRun().GetProfile(), Folder: r.site.Current}
+	home, lock, err := store.Take(owner, r.id(), func(id string) bool {
+		described, err := r.gw.DescribeRun(ctx, &gwv1.DescribeRunRequest{RunId: id})
+		return err == nil && !wasStopped(described.GetRun())
+	})
+	if err != nil {
+		return storage, err
+	}
+	r.held, r.locks = append(r.held, lock), append(r.locks, lock)
+	r.brief.Files.Home, storage.Kept = home, string(home)
+	return storage, nil
+}
+
+// fitVariables sets the variables that depend on the view, leaves out credentials, and says which the run lacks.
+func (r *run) fitVariables(view *sandbox.View) (notices []string) {
+	env := view.Environment(r.created.GetPassEnv())
+	// A variable that the gateway sets is not lacking.
+	lacking := func(names, but []string) string {
+		return strings.Join(slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+			_, set := r.env[name]
+			return set || slices.Contains(but, name)
+		}), ", ")
+	}
+	if names := lacking(r.removeEnv, nil); names != "" {
+		notices = append(notices, fmt.Sprintf("the run starts without the variables that hold a secret of gw's: %s", names))
+	}
+	if names := lacking(env.Credentials, r.removeEnv); names != "" {
+		notices = append(notices, fmt.Sprintf("the run starts without the variables that look like credentials: %s. To keep one, add its name to the profile: pass_env = [%q]",
+			names, strings.Split(names, ", ")[0]))
+	}
+	if names := lacking(env.Sockets, nil); names != "" {
+		notices = append(notices, fmt.Sprintf("the run starts without the variables that name a socket outside it: %s. To keep one, pass its socket's path to --expose", names))
+	}
+	r.removeEnv = slices.Concat(r.removeEnv, env.Credentials, env.Sockets)
+	maps.Copy(r.env, env.Set)
+	return notices
+}
+
+// stopSigning turns git's signing off if the run has no key for it, since every commit would fail.
+func (r *run) stopSigning(view *sandbox.View) (notices []string) {
+	signs := view.Signs
+	if dir := r.repository.CommonDir; dir != "" && !signs {
+		text, _ := settings.Read(filepath.Join(dir, "config"))
+		signs = settings.GitSigns(text)
+	}
+	keys := []string{os.Getenv("SSH_AUTH_SOCK"), cmp.Or(os.Getenv("GNUPGHOME"), view.Abs("~/.gnupg")), view.Abs("~/.ssh")}
+	if !signs || slices.ContainsFunc(keys, func(name string) bool { return name != "" && view.Granted(name) }) {
+		return nil
+	}
+	for _, name := range settings.GitSigning {
+		r.setGitConfig(name, "false")
+	}
+	return []string{"the run has no signing key, so its commits and tags are not signed. To sign commits afterwards: git rebase --force-rebase --gpg-sign BASE"}
+}
+
+// setGitConfig gives git in the run a setting that overrides every file's.
+func (r *run) setGitConfig(key, value string) {
+	n, _ := strconv.Atoi(cmp.Or(r.env["GIT_CONFIG_COUNT"], os.Getenv("GIT_CONFIG_COUNT")))
+	r.env[fmt.Sprintf("GIT_CONFIG_KEY_%d", n)], r.env[fmt.Sprintf("GIT_CONFIG_VALUE_%d", n)] = key, value
+	r.env["GIT_CONFIG_COUNT"] = strconv.Itoa(n + 1)
+}

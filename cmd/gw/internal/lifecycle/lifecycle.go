@@ -29,6 +29,7 @@ type Options struct {
 	Request     *gwv1.CreateRunRequest
 	Args        []string
 	Sealed      bool
+	Files       Files
 	// Tell shows the user a line at once.
 	Tell func(format string, args ...any)
 }
@@ -59,14 +60,22 @@ type run struct {
 	removeEnv []string
 
 	// The rest is set only for a sealed run.
-	plan *sandbox.Plan
+	site       sandbox.Site
+	plan       *sandbox.Plan
+	repository sandbox.Repository
+	// keptDir is the host folder that holds all runs' own folders. No run sees it.
+	keptDir string
 	// workDir is where the command starts.
 	workDir string
 	// writable are the host's files and folders that the command can change, free of links.
 	writable []string
-	brief    brief
+	// hidden are the host's paths that the view covers.
+	hidden []string
+	brief  brief
 	// held are files that the watcher keeps open, such as locks.
 	held []*os.File
+	// locks are those of the run's own folders.
+	locks []*os.File
 }
 
 func (r *run) id() string { return r.created.GetRun().GetRunId() }
@@ -95,7 +104,7 @@ func Run(ctx context.Context, gw *client.Client, options Options) (Outcome, erro
 	outcome := Outcome{Result: result}
 	r.finish(ctx, &outcome, watcher)
 	if r.Sealed {
-		outcome.Notes = slices.Concat(outcome.Notes, r.concludeGit(ctx), r.concludeNetwork(ctx))
+		outcome.Notes = slices.Concat(outcome.Notes, r.concludeGit(ctx), r.concludeNetwork(ctx), r.concludeFiles(outcome.Ending))
 	}
 	concluded()
 	if outcome.Ending != nil {
@@ -108,6 +117,9 @@ func (r *run) create(ctx context.Context) (err error) {
 	r.Request.Supervision = gwv1.Supervision_SUPERVISION_UNCONFINED
 	if r.Sealed {
 		r.Request.Supervision = gwv1.Supervision_SUPERVISION_CONFINED
+		if r.Request.Seal, err = r.locate(); err != nil {
+			return err
+		}
 	}
 	for _, entry := range os.Environ() {
 		r.Request.InheritedEnv = append(r.Request.InheritedEnv, []byte(entry))
@@ -122,7 +134,7 @@ func (r *run) prepare(ctx context.Context) error {
 		return nil
 	}
 	r.brief.Sealed = true
-	if err := r.prepareFiles(); err != nil {
+	if err := r.prepareFiles(ctx); err != nil {
 		return err
 	}
 	if err := r.prepareNetwork(ctx); err != nil {
@@ -134,6 +146,7 @@ func (r *run) prepare(ctx context.Context) error {
 // cancel ends a run whose command will not start, and returns the cause.
 func (r *run) cancel(ctx context.Context, cause error) error {
 	_, err := r.gw.Admin.FinishRun(ctx, &gwv1.FinishRunRequest{RunId: r.id()})
+	r.concludeFiles(nil)
 	return errors.Join(cause, err)
 }
 
@@ -173,10 +186,11 @@ func (r *run) finish(ctx context.Context, outcome *Outcome, watcher *os.Process)
 	}
 }
 
-// dismiss waits until the watcher has recorded the processes that were ended. With none, it kills the watcher.
+// dismiss waits until the watcher has recorded the processes that were ended. With none, it does not wait.
 func dismiss(watcher *os.Process, result *supervise.Result) {
 	if result == nil || result.Total == 0 {
-		_ = watcher.Kill()
+		_ = watcher.Release()
+		return
 	}
 	exited := make(chan struct{})
 	go func() {

@@ -43,7 +43,7 @@ for run in 'gw run' 'gw run --no-confine'; do
 	exits 5 wait $!
 done
 same "$(gw runs list --json | grep -c '"active"')" 0
-none '^gw-'
+eventually none '^gw-'
 
 # Under another namespace's /proc, the keeper would signal the wrong processes.
 exits 1 unshare -Urpf gw run --no-confine touch ran

@@ -32,7 +32,7 @@ exits 0 gw run bash -c "$blank" '   '
 has err '[0-9] \[no command line\]$'
 
 # A deep tree that ignores TERM.
-echo 'if [ $1 = 0 ]; then touch $2; exec sleep 777; fi; sh deep.sh $(($1 - 1)) $2; :' >deep.sh
+echo 'if [ $1 = 0 ]; then : >$2; exec sleep 777; fi; sh deep.sh $(($1 - 1)) $2; :' >deep.sh
 deep='trap "" TERM; setsid sh deep.sh 100 $0 & eventually test -e $0'
 gw run bash -c "$deep" confined 2>confined.err &
 exits 0 gw run --no-confine bash -c "$deep" unconfined

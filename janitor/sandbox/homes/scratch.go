@@ -1,0 +1,70 @@
+package homes
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gw/janitor/sandbox/fspath"
+)
+
+const (
+	// KeepLeftovers is how long the files that a run left are kept.
+	KeepLeftovers = 30 * 24 * time.Hour
+	// lockTime is far longer than a run needs to lock the scratch folder that it has just made.
+	lockTime = time.Minute
+)
+
+// NewScratch makes and locks a folder for a live run. It also reports whether other runs are live, and moves the
+// folders of runs that a crash ended to the leftovers.
+func (s Store) NewScratch(runID string) (dir string, lock *os.File, others bool, err error) {
+	for _, other := range s.folders("live") {
+		if !olderThan(other, lockTime) {
+			others = true
+		} else if lock, err := lockDir(other); err == nil {
+			_ = os.MkdirAll(s.path("left"), 0o700)
+			_ = os.Rename(other, s.path("left", filepath.Base(other)))
+			lock.Close()
+		} else {
+			others = true
+		}
+	}
+	if dir, err = s.newFolder("live", runID); err != nil {
+		return "", nil, false, err
+	}
+	if lock, err = os.Open(dir); err != nil {
+		return "", nil, false, err
+	}
+	return dir, lock, others, unix.Flock(int(lock.Fd()), unix.LOCK_SH)
+}
+
+// NewLeftovers makes the folder for the files that a run left, and removes those older than KeepLeftovers.
+func (s Store) NewLeftovers(runID string) (string, error) {
+	for _, old := range s.folders("left") {
+		if olderThan(old, KeepLeftovers) {
+			_ = fspath.RemoveAll(old) // `gw homes list` goes on showing one that stays.
+		}
+	}
+	return s.newFolder("left", runID)
+}
+
+// newFolder names the folder after the run, unless a run of another gateway has that ID.
+func (s Store) newFolder(part, runID string) (string, error) {
+	if err := os.MkdirAll(s.path(part), 0o700); err != nil {
+		return "", err
+	}
+	dir := s.path(part, runID)
+	if err := os.Mkdir(dir, 0o700); !errors.Is(err, fs.ErrExist) {
+		return dir, err
+	}
+	return os.MkdirTemp(s.path(part), runID+"-")
+}
+
+func olderThan(path string, age time.Duration) bool {
+	var stat unix.Stat_t
+	return unix.Lstat(path, &stat) == nil && time.Since(time.Unix(stat.Ctim.Unix())) > age
+}

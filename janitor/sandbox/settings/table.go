@@ -1,0 +1,129 @@
+// Package settings knows what tools and agents keep in a home: which paths are programs, which are settings that
+// a sealed run gets without their credentials, and which are caches. All of that is in one table.
+package settings
+
+// Use says what becomes of a path in a run's home, and of all below it that has no row of its own.
+type Use int
+
+// The uses.
+const (
+	// Kept is the use of a path with no row: it stays for the next run, and the summary names what is new there.
+	Kept Use = iota + 1
+	// Cache stays for the next run, and is never named. Sessions and histories count as caches.
+	Cache
+	// Toolchain is the user's own folder or file. The run's changes to it are named, and no later run has them.
+	Toolchain
+	// Setting is a copy of the user's file, made at each start by Row.Clean. The run's changes to it are named.
+	Setting
+	// Rebuilt starts out empty in each run, but for the rows below it. What the run writes there is named.
+	Rebuilt
+	// Dropped starts out empty too, and is never named.
+	Dropped
+)
+
+// Folders are the variables that move a folder in which tools write, each with its usual place.
+var Folders = map[string]string{
+	"XDG_CACHE_HOME": "~/.cache", "XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/share", "XDG_STATE_HOME": "~/.local/state",
+	"CLAUDE_CONFIG_DIR": "~/.claude", "CODEX_HOME": "~/.codex", "ZDOTDIR": "~",
+	"CARGO_HOME": "~/.cargo", "GOPATH": "~/go", "GRADLE_USER_HOME": "~/.gradle",
+	"CARGO_TARGET_DIR": "", "CCACHE_DIR": "", "GOCACHE": "", "GOMODCACHE": "", "npm_config_cache": "", "NPM_CONFIG_CACHE": "", "PIP_CACHE_DIR": "", "UV_CACHE_DIR": "",
+}
+
+// group is several rows that differ only in their paths.
+type group struct {
+	use Use
+	// paths are separated by spaces. One that starts with a variable is left out if that is neither set nor in
+	// Folders. The last element of a Setting may be a glob, if its folder is Rebuilt.
+	paths   string
+	clean   Cleaner
+	carried []string
+}
+
+var table = []group{
+	// Shells, and programs that people install for themselves.
+	{use: Setting, clean: cleanShell, paths: `~/.profile ~/.bashrc ~/.bash_profile ~/.bash_login ~/.bash_logout ~/.bash_aliases
+		$ZDOTDIR/.zshenv $ZDOTDIR/.zprofile $ZDOTDIR/.zshrc $ZDOTDIR/.zlogin $ZDOTDIR/.zlogout ~/.zshenv ~/.cshrc ~/.tcshrc ~/.login
+		$XDG_CONFIG_HOME/fish/config.fish $XDG_CONFIG_HOME/fish/conf.d/*.fish $XDG_CONFIG_HOME/fish/functions/*.fish /etc/environment`},
+	{use: Setting, clean: cleanText, paths: `~/.inputrc ~/.editorconfig ~/.vimrc ~/.tmux.conf ~/.tool-versions`},
+	{use: Rebuilt, paths: `$XDG_CONFIG_HOME/fish ~/.bash_completion ~/.vim $XDG_CONFIG_HOME/nvim $XDG_CONFIG_HOME/direnv ~/.curlrc ~/.wgetrc ~/.gdbinit`},
+	{use: Toolchain, paths: `~/bin ~/.local/bin ~/.local/lib ~/.oh-my-zsh ~/.terminfo ~/.nix-profile ~/.linuxbrew $HOMEBREW_PREFIX
+		~/.asdf $ASDF_DIR $ASDF_DATA_DIR $XDG_DATA_HOME/mise $MISE_DATA_DIR`},
+	{use: Setting, clean: cleanTOML, paths: `$XDG_CONFIG_HOME/mise/config.toml`},
+	{use: Cache, paths: `$XDG_CACHE_HOME $XDG_STATE_HOME $CCACHE_DIR ~/.ccache ~/.bash_history ~/.zsh_history ~/.lesshst ~/.viminfo ~/.wget-hsts ~/.pki
+		$XDG_DATA_HOME/fish $XDG_CONFIG_HOME/fish/fish_variables`},
+
+	// git and ssh.
+	{use: Setting, clean: cleanGit, paths: `~/.gitconfig $XDG_CONFIG_HOME/git/config $GIT_CONFIG_GLOBAL /etc/gitconfig`},
+	{use: Setting, clean: cleanText, paths: `$XDG_CONFIG_HOME/git/ignore $XDG_CONFIG_HOME/git/attributes
+		~/.ssh/config ~/.ssh/config.d/* ~/.ssh/known_hosts ~/.ssh/allowed_signers ~/.ssh/*.pub`},
+	{use: Rebuilt, paths: `$XDG_CONFIG_HOME/git ~/.ssh`},
+	{use: Dropped, paths: `~/.netrc ~/.git-credentials ~/.gnupg $XDG_CONFIG_HOME/gh $XDG_CONFIG_HOME/glab-cli ~/.aws ~/.kube ~/.docker`},
+
+	// Go.
+	{use: Toolchain, paths: `$GOROOT $GOBIN $GOPATH/bin ~/sdk ~/.goenv ~/.gvm`},
+	{use: Setting, clean: cleanLines, paths: `$XDG_CONFIG_HOME/go/env`},
+	{use: Cache, paths: `$GOPATH/pkg $GOCACHE $GOMODCACHE $XDG_CONFIG_HOME/go`},
+
+	// Rust.
+	{use: Toolchain, paths: `~/.rustup $RUSTUP_HOME $CARGO_HOME/bin`},
+	{use: Setting, clean: cleanTOML, paths: `$CARGO_HOME/config.toml $CARGO_HOME/config`},
+	{use: Setting, clean: cleanShell, paths: `$CARGO_HOME/env $CARGO_HOME/env.fish`},
+	{use: Dropped, paths: `$CARGO_HOME/credentials $CARGO_HOME/credentials.toml $CARGO_HOME/.crates.toml $CARGO_HOME/.crates2.json`},
+	{use: Cache, paths: `$CARGO_HOME $CARGO_TARGET_DIR`},
+
+	// JavaScript.
+	{use: Toolchain, paths: `~/.nvm $XDG_CONFIG_HOME/nvm $NVM_DIR ~/.volta $VOLTA_HOME ~/.fnm $XDG_DATA_HOME/fnm $FNM_DIR ~/.nodenv ~/.npm-global
+		~/.bun/bin ~/.bun/install/global ~/.deno/bin $XDG_DATA_HOME/pnpm/global $XDG_CONFIG_HOME/yarn/global`},
+	{use: Setting, clean: cleanLines, paths: `~/.npmrc $NPM_CONFIG_USERCONFIG $npm_config_userconfig /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc
+		~/.yarnrc ~/.yarnrc.yml $XDG_CONFIG_HOME/pnpm/rc`},
+	{use: Setting, clean: cleanTOML, paths: `~/.bunfig.toml`},
+	{use: Rebuilt, paths: `~/.node_modules ~/.node_libraries ~/node_modules`},
+	{use: Cache, paths: `~/.npm $npm_config_cache $NPM_CONFIG_CACHE ~/.yarn ~/.bun ~/.deno $XDG_DATA_HOME/pnpm/store ~/.node_repl_history $XDG_CONFIG_HOME/configstore`},
+
+	// Python.
+	{use: Toolchain, paths: `~/.pyenv $PYENV_ROOT $VIRTUAL_ENV $CONDA_PREFIX ~/miniconda3 ~/anaconda3 ~/miniforge3 ~/.pixi
+		$XDG_DATA_HOME/uv/python $XDG_DATA_HOME/uv/tools $XDG_DATA_HOME/pipx/venvs $XDG_DATA_HOME/pipx/shared ~/.local/pipx`},
+	{use: Setting, clean: cleanLines, paths: `$XDG_CONFIG_HOME/pip/pip.conf ~/.pip/pip.conf $PIP_CONFIG_FILE /etc/pip.conf ~/.condarc`},
+	{use: Setting, clean: cleanTOML, paths: `$XDG_CONFIG_HOME/uv/uv.toml`},
+	{use: Dropped, paths: `~/.pypirc $XDG_DATA_HOME/uv/credentials`},
+	{use: Cache, paths: `$PIP_CACHE_DIR $UV_CACHE_DIR ~/.conda ~/.python_history $XDG_DATA_HOME/virtualenv $XDG_DATA_HOME/uv`},
+
+	// Java and Ruby.
+	{use: Toolchain, paths: `$JAVA_HOME ~/.sdkman $SDKMAN_DIR ~/.jdks ~/.jenv ~/.rbenv $RBENV_ROOT ~/.rvm $GEM_HOME`},
+	{use: Setting, clean: cleanLines, paths: `$GRADLE_USER_HOME/gradle.properties ~/.gemrc`},
+	{use: Setting, clean: cleanXML, paths: `~/.m2/settings.xml ~/.m2/toolchains.xml`},
+	{use: Rebuilt, paths: `$GRADLE_USER_HOME/init.gradle $GRADLE_USER_HOME/init.gradle.kts $GRADLE_USER_HOME/init.d ~/.mavenrc ~/.m2/extensions.xml`},
+	{use: Cache, paths: `$GRADLE_USER_HOME ~/.m2 ~/.java ~/.gem ~/.bundle/cache`},
+
+	// Claude Code.
+	{use: Setting, clean: cleanClaudeState, paths: `~/.claude.json $CLAUDE_CONFIG_DIR/.claude.json`, carried: []string{
+		"hasCompletedOnboarding", "lastOnboardingVersion", "theme", "userID", "firstStartTime", "projects/*/hasTrustDialogAccepted",
+	}},
+	{use: Setting, clean: cleanClaudeSettings, paths: `$CLAUDE_CONFIG_DIR/settings.json $CLAUDE_CONFIG_DIR/settings.local.json $CLAUDE_CONFIG_DIR/keybindings.json`},
+	{use: Setting, clean: cleanText, paths: `$CLAUDE_CONFIG_DIR/CLAUDE.md`},
+	{use: Toolchain, paths: `$XDG_DATA_HOME/claude $CLAUDE_CONFIG_DIR/local $CLAUDE_CONFIG_DIR/agents $CLAUDE_CONFIG_DIR/commands $CLAUDE_CONFIG_DIR/hooks
+		$CLAUDE_CONFIG_DIR/output-styles $CLAUDE_CONFIG_DIR/plugins $CLAUDE_CONFIG_DIR/rules $CLAUDE_CONFIG_DIR/skills`},
+	{use: Dropped, paths: `$CLAUDE_CONFIG_DIR/.credentials.json $CLAUDE_CONFIG_DIR/.config.json $CLAUDE_CONFIG_DIR/backups ~/.claude.json.backup
+		$CLAUDE_CONFIG_DIR/session-env $CLAUDE_CONFIG_DIR/shell-snapshots`},
+	{use: Rebuilt, paths: `~/.mcp.json ~/CLAUDE.md`},
+	{use: Cache, paths: `$CLAUDE_CONFIG_DIR`},
+
+	// Codex.
+	{use: Setting, clean: cleanTOML, paths: `$CODEX_HOME/config.toml`, carried: []string{"projects/*/trust_level", "notice/*"}},
+	{use: Setting, clean: cleanJSON, paths: `$CODEX_HOME/hooks.json`},
+	{use: Setting, clean: cleanText, paths: `$CODEX_HOME/AGENTS.md $CODEX_HOME/AGENTS.override.md`},
+	{use: Toolchain, paths: `~/.agents $CODEX_HOME/skills $CODEX_HOME/prompts $CODEX_HOME/rules $CODEX_HOME/plugins`},
+	{use: Dropped, paths: `$CODEX_HOME/auth.json $CODEX_HOME/.credentials.json $CODEX_HOME/.env $CODEX_HOME/app-server-control $CODEX_HOME/shell_snapshots
+		$CODEX_HOME/skills/.system`},
+	{use: Cache, paths: `$CODEX_HOME`},
+}
+
+// cacheNames match the last element of a path that is a cache wherever it is, and temporaryCaches match what
+// tools leave directly in /tmp and /var/tmp.
+var (
+	cacheNames      = []string{"__pycache__", ".cache", "cache", "Cache", ".zcompdump*"}
+	temporaryCaches = []string{
+		".gw-*", "node-compile-cache", "v8-compile-cache*", "jest_*", "tsx-*", "yarn--*", "hsperfdata_*", "go-build*", "pip-*", "pytest-of-*", "uv-*.lock",
+		"claude-[0-9]*", "claude-*-cwd", "cc-daemon-*", "cc-socks*", "codex-daemon-*", "codex-bwrap-*",
+	}
+)

@@ -1,0 +1,103 @@
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"gw/janitor/sandbox/fspath"
+)
+
+// spareHome is the run's home for a user whose HOME names no folder that could be one.
+const spareHome = "/home/gw"
+
+// temporaryFolders are each run's own, and kept on disk.
+var temporaryFolders = []string{"/tmp", "/var/tmp"}
+
+// Site is where a run starts. Its paths are free of links.
+type Site struct {
+	// Current is the caller's current folder.
+	Current string
+	// Folder is the working folder. It is Current, or empty if that cannot be shared with a run.
+	Folder     string
+	Repository Repository
+	Home       string
+	// homeName is how HOME spells Home.
+	homeName string
+	// homes has the account's home too, if HOME names another.
+	homes []string
+}
+
+// Locate finds the site for a run that this process starts.
+func Locate() (Site, error) {
+	current, err := unix.Getwd()
+	if err != nil {
+		return Site{}, fmt.Errorf("cannot tell the working directory (%w); change to another", err)
+	}
+	s := Site{Current: current, homeName: filepath.Clean(os.Getenv("HOME"))}
+	if s.Home, _ = (resolver{}).follow(s.homeName); !filepath.IsAbs(s.homeName) || s.Home == "/" || isKernels(s.Home) {
+		s.Home, s.homeName = spareHome, spareHome
+	}
+	s.homes = []string{s.Home}
+	if account, err := user.Current(); err == nil {
+		s.homes = append(s.homes, fspath.Resolve(account.HomeDir))
+	}
+	if !s.tooWide(current) {
+		s.Folder, s.Repository = current, s.findRepository(current)
+	}
+	return s, nil
+}
+
+func isKernels(path string) bool {
+	return fspath.WithinAny(path, []string{"/proc", "/sys", "/dev"}) && !strings.HasPrefix(path, "/dev/shm/")
+}
+
+// tooWide reports whether a folder is one that no run shares unasked: a home or a folder above one, or a folder
+// where all the user's programs keep their files and sockets.
+func (s Site) tooWide(dir string) bool {
+	return isKernels(dir) || slices.Contains(temporaryFolders, dir) || slices.Contains([]string{"/var", "/run", "/run/user", runtimeDir()}, dir) ||
+		slices.ContainsFunc(s.homes, func(home string) bool { return fspath.Within(home, dir) })
+}
+
+// Writable lists what a run at this site can change, unless its profile is read-only.
+func (s Site) Writable() (paths []string) {
+	for _, path := range []string{s.Folder, s.Repository.CommonDir} {
+		if path != "" && !fspath.WithinAny(path, paths) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// Abs makes a user's path absolute. It may start with ~.
+func (s Site) Abs(name string) string {
+	if name == "~" || strings.HasPrefix(name, "~/") {
+		return filepath.Join(s.Home, name[1:])
+	}
+	path := fspath.From(s.Current, name)
+	if fspath.Within(path, s.homeName) {
+		return s.Home + strings.TrimPrefix(path, s.homeName)
+	}
+	return path
+}
+
+// Short writes a path in the home with ~.
+func (s Site) Short(path string) string {
+	if fspath.Within(path, s.Home) {
+		return "~" + strings.TrimPrefix(path, s.Home)
+	}
+	return path
+}
+
+// Matches returns the existing names that users' paths stand for. Each may be a glob.
+func (s Site) Matches(patterns ...string) (names []string) {
+	for _, pattern := range patterns {
+		names = append(names, fspath.Glob(s.Abs(pattern))...)
+	}
+	return names
+}

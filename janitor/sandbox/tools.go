@@ -1,0 +1,200 @@
+package sandbox
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"gw/janitor/sandbox/fspath"
+	"gw/janitor/sandbox/settings"
+)
+
+// installMarks are files by which the folder above a bin folder is known to be one installation: a Python or
+// conda environment, Go, a JDK, Node, Rust, Homebrew, or a version manager.
+var installMarks = []string{"pyvenv.cfg", "conda-meta", "pkg/tool", "lib/jvm.cfg", "include/node", "lib/rustlib", "Cellar", "shims", "bin/cache/dart-sdk"}
+
+// installParts are what programs need from beside any other bin folder. The rest may be a project with secrets.
+var installParts = []string{"lib", "lib64", "libexec", "include", "share"}
+
+// addTools shows the user's toolchains and programs, and plans the copies of their settings.
+func (v *View) addTools() {
+	rows := settings.Rows()
+	var folders []string
+	for _, row := range rows {
+		name := v.Abs(row.Path)
+		if _, inTable := v.uses[name]; !inTable || row.Use == settings.Cache {
+			v.uses[name] = row.Use
+		}
+		if row.Use == settings.Toolchain && v.show(name) {
+			folders = append(folders, name)
+		}
+	}
+	for _, name := range filepath.SplitList(os.Getenv("PATH")) {
+		if name = filepath.Clean(name); filepath.IsAbs(name) && !v.tooWide(v.Abs(name)) {
+			v.uses[v.Abs(name)] = settings.Toolchain
+			if v.showPrograms(v.Abs(name)) {
+				folders = append(folders, v.Abs(name))
+			}
+		}
+	}
+	for _, name := range folders {
+		v.followLinks(name)
+	}
+	if program, err := os.Executable(); err == nil {
+		v.show(program)
+	}
+	for _, row := range rows {
+		if row.Use != settings.Setting {
+			continue
+		}
+		names := []string{v.Abs(row.Path)}
+		if strings.Contains(filepath.Base(row.Path), "*") {
+			names = fspath.Glob(names[0])
+		}
+		for _, name := range names {
+			v.copySetting(name, row)
+		}
+	}
+}
+
+// show adds a file or folder that the run may use but never changes for the user. It reports whether there is one.
+func (v *View) show(name string) bool {
+	path, ok := v.trusted(name)
+	isDir := v.lstat(path).is(unix.S_IFDIR)
+	if !ok || v.tooWide(path) || !isDir && !v.lstat(path).is(unix.S_IFREG) {
+		return false
+	}
+	if top, _ := v.Plan.Entries.nearest(path); top != path && !v.Plan.Entries.shows(path) {
+		how := shielded
+		if isDir && (fspath.Within(path, v.Home) || fspath.Within(name, v.Home)) {
+			how = layered
+		}
+		v.Plan.Entries[path] = entry{Kind: how}
+	}
+	v.alias(name, path)
+	return true
+}
+
+// showPrograms shows a folder of programs, with what they need from the installation around it.
+func (v *View) showPrograms(name string) bool {
+	path, ok := v.trusted(name)
+	if !ok {
+		return false
+	}
+	if prefix := filepath.Dir(path); !v.Plan.Entries.shows(path) && !v.tooWide(prefix) && strings.HasSuffix(path, "bin") {
+		if slices.ContainsFunc(installMarks, func(mark string) bool { return fspath.Exists(filepath.Join(prefix, mark)) }) {
+			v.show(prefix)
+		} else if prefix != filepath.Join(v.Home, ".local") {
+			for _, part := range installParts {
+				v.show(filepath.Join(prefix, part))
+			}
+		}
+	}
+	return v.show(name)
+}
+
+// showProgram shows a program or script, with what it needs from around it.
+func (v *View) showProgram(name string) {
+	path, ok := v.trusted(name)
+	if ok && !v.Plan.Entries.shows(path) && v.lstat(path).is(unix.S_IFREG) {
+		dir := filepath.Dir(path)
+		if packages, _, found := strings.Cut(path, "/node_modules/"); found {
+			v.show(packages + "/node_modules")
+		} else if filepath.Base(dir) == "bin" && v.showPrograms(dir) {
+			v.followLinks(dir)
+		}
+		for _, top := range []string{dir, filepath.Dir(dir)} {
+			if !v.tooWide(top) && v.show(filepath.Join(top, "package.json")) {
+				v.show(filepath.Join(top, "node_modules"))
+				v.show(filepath.Join(top, strings.Split(path[len(top)+1:], "/")[0]))
+				break
+			}
+		}
+	}
+	v.show(name)
+}
+
+// followLinks shows what the links in a folder lead to, as when ~/.local/bin holds links to installed programs,
+// or a dotfile manager links each skill. The system's own folders link only within the system.
+func (v *View) followLinks(name string) {
+	dir, _ := v.follow(name)
+	if v.scanned[dir] || fspath.WithinAny(dir, v.shared) || v.Plan.Entries.kindAt(dir) == system && dir != "/usr/local/bin" {
+		return
+	}
+	v.scanned[dir] = true
+	files, _ := os.ReadDir(dir)
+	for _, file := range files {
+		if file.Type() == fs.ModeSymlink {
+			v.showProgram(fspath.From(dir, v.lstat(filepath.Join(dir, file.Name())).target))
+		}
+	}
+}
+
+// settingsCopy is a settings file with its credentials taken out.
+type settingsCopy struct {
+	row settings.Row
+	// text is nil if there is no original.
+	text []byte
+	mode fs.FileMode
+}
+
+// copySetting plans the run's copy of a settings file, and of the files that it includes.
+func (v *View) copySetting(name string, row settings.Row) {
+	if _, planned := v.copies[name]; planned || fspath.WithinAny(name, v.granted) {
+		return
+	}
+	path, ok := v.trusted(name)
+	if !ok {
+		v.copies[name] = settingsCopy{row: row}
+		return
+	}
+	original, err := settings.Read(path)
+	var cleaned settings.Cleaned
+	if err == nil {
+		cleaned, err = row.Clean(settings.Original{Name: name, Text: original, Folders: []string{v.Plan.Dir, v.Repository.CommonDir}})
+	}
+	if err != nil && !errors.Is(err, fs.ErrPermission) {
+		v.notice("the run starts without %s, because gw cannot take the credentials out of it: %v", v.Short(name), err)
+	}
+	v.copies[name] = settingsCopy{row, cleaned.Text, fs.FileMode(v.lstat(path).mode&0o755 | 0o600)}
+	v.Signs = v.Signs || cleaned.Signs
+	switch place := v.Plan.Entries.kindAt(name); {
+	case place == own:
+		v.uses[name] = settings.Setting
+	case place == absent && err == nil:
+		v.Plan.Entries[name] = entry{Kind: content, Content: cleaned.Text}
+	}
+	// The original may lie in the system or in a toolchain.
+	if v.Plan.Entries.shows(path) && !fspath.WithinAny(path, v.granted) && !bytes.Equal(original, cleaned.Text) {
+		v.Plan.Entries[path] = entry{Kind: content, Content: cleaned.Text}
+	}
+	// A run could have written this file, to name any other.
+	if fspath.WithinAny(path, v.shared) {
+		return
+	}
+	for _, included := range cleaned.Includes {
+		if included = v.named(name, included); !v.Shows(included) {
+			v.copySetting(included, row)
+		}
+	}
+	for _, needed := range cleaned.Needs {
+		if needed = v.named(name, needed); !v.Shows(needed) {
+			v.uses[needed] = settings.Toolchain
+			v.showProgram(needed)
+		}
+	}
+}
+
+// named makes absolute a path that a settings file names.
+func (v *View) named(file, name string) string {
+	if !strings.HasPrefix(name, "~") {
+		name = fspath.From(filepath.Dir(file), name)
+	}
+	return v.Abs(name)
+}

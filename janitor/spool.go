@@ -1,0 +1,37 @@
+package janitor
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"os"
+
+	"gw/janitor/proc"
+)
+
+// SpawnsPath is the file to which Hook appends.
+func (j Janitor) SpawnsPath() string { return j.path(spawnsFile) }
+
+// ImportSpawns records, as calls of the given run, the lines that Hook wrote inside that run's sandbox. The run
+// could have written anything there, so other lines are skipped and the texts are masked again.
+func (j Janitor) ImportSpawns(lines []byte, runID string) error {
+	const maxImported = 10_000
+	var spawns []Spawn
+	for line := range bytes.Lines(lines) {
+		var s Spawn
+		if len(spawns) == maxImported || json.Unmarshal(line, &s) != nil {
+			continue
+		}
+		for _, text := range []*string{&s.Event, &s.SessionID, &s.CallID, &s.Cwd, &s.Command} {
+			*text = proc.Mask([]string{*text})
+		}
+		// Its PID is a number in the run's own namespace.
+		s.RunID, s.PID = runID, 0
+		spawns = append(spawns, s)
+	}
+	file, err := j.open(spawnsFile, os.O_RDWR|os.O_APPEND)
+	if err != nil {
+		return err
+	}
+	return errors.Join(appendLines(file, spawns...), file.Close())
+}
