@@ -32,6 +32,7 @@ var tunnelChannel = &channel{
 		requestIDs:  "gw reads nothing in a tunnel",
 		queries:     "gw reads nothing in a tunnel",
 		reasons:     "an open tunnel has no place for gw's words",
+		lateReasons: "an open tunnel has no place for gw's words",
 	},
 }
 

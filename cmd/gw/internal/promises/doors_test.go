@@ -40,6 +40,7 @@ var errCannotCarry = errors.New("the door cannot carry this channel; say why in 
 const (
 	noTunnelInAPI = "the API has no action for a tunnel"
 	textErrors    = "an error is a few words and a sentence"
+	onlyBreaksOff = "a reply that has begun can only be broken off"
 	noSSHInProxy  = "the proxy speaks HTTP, and an SSH client would need the key"
 )
 
@@ -71,15 +72,15 @@ var doors = []*door{
 	},
 	{
 		name: "proxy", recordedAs: gwv1.Door_DOOR_PROXY, open: proxy{}.open,
-		lacks: lacks{"ssh": noSSHInProxy, errorFields: textErrors},
+		lacks: lacks{"ssh": noSSHInProxy, errorFields: textErrors, lateReasons: onlyBreaksOff},
 	},
 	{
 		name: "proxy-http2", recordedAs: gwv1.Door_DOOR_PROXY, open: proxy{http2: true}.open,
-		lacks: lacks{"ssh": noSSHInProxy, errorFields: textErrors, "tunnel": "the proxy speaks HTTP/2 only inside a CONNECT to a service"},
+		lacks: lacks{"ssh": noSSHInProxy, errorFields: textErrors, lateReasons: onlyBreaksOff, "tunnel": "the proxy speaks HTTP/2 only inside a CONNECT to a service"},
 	},
 	{
 		name: "proxy-socket", recordedAs: gwv1.Door_DOOR_PROXY, open: proxy{onSocket: true}.open,
-		lacks: lacks{"ssh": noSSHInProxy, errorFields: textErrors, resets: "a Unix socket has no reset"},
+		lacks: lacks{"ssh": noSSHInProxy, errorFields: textErrors, lateReasons: onlyBreaksOff, resets: "a Unix socket has no reset"},
 	},
 }
 

@@ -95,8 +95,7 @@ func TestACallerThatDoesNotReadIsCutOffAndHoldsNobodyUp(t *testing.T) {
 		}
 		resume()
 		err := <-done
-		// Once the proxy has begun a reply, it can only break it off.
-		if f.wantBroken(err); p.door.recordedAs == gwv1.Door_DOOR_ACTION || p.door.recordedAs == gwv1.Door_DOOR_ADMIN {
+		if f.wantBroken(err); p.has(lateReasons) {
 			doortest.WantReason(t, err, expired)
 		}
 		if got > ended.GetOutputSize() && p.door.recordedAs != gwv1.Door_DOOR_PROXY {
@@ -147,7 +146,7 @@ func TestNothingArrivesOnceExpireHasReturned(t *testing.T) {
 						if gwv1.ReasonOf(err) == expired {
 							return
 						}
-						if err != nil && (p.has(reasons) || t.Context().Err() != nil) {
+						if err != nil && (p.has(lateReasons) || gwv1.ReasonOf(err) != 0 || t.Context().Err() != nil) {
 							t.Error(err)
 							return
 						}

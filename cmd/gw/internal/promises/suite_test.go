@@ -43,6 +43,7 @@ const (
 	requestIDs   ability = "request IDs"
 	queries      ability = "query values, which the log leaves out"
 	reasons      ability = "a reason for a failure in flight"
+	lateReasons  ability = "a reason for a failure after output has begun"
 	errorFields  ability = "errors with fields beside the reason"
 	backPressure ability = "a caller who sets the pace"
 	resets       ability = "a connection that can end in an error"
