@@ -110,7 +110,7 @@ func (j Janitor) editWhitelist(entry string, edit func(entries []string, entry s
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	return renameio.WriteFile(path, []byte(strings.Join(append(entries, ""), "\n")), 0o600)
+	return renameio.WriteFile(path, []byte(strings.Join(append(entries, ""), "\n")), 0o600, renameio.WithTempDir(filepath.Dir(path)))
 }
 
 // lock holds until the file is closed or the process dies.

@@ -11,7 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gw/cmd/gw/internal/lifecycle"
 	"gw/janitor"
+	"gw/janitor/sandbox"
+	"gw/janitor/sandbox/fspath"
 )
 
 // hookPatience is the longest that the hook holds up an agent, whatever its input or the disk does.
@@ -85,6 +88,9 @@ func historyCommand[T janitor.Spawn | janitor.Finding](a *app, name, short strin
 // newHookCommand always exits 0 and keeps stdout empty: agents read a status of 2, or output, as a verdict on the call.
 func newHookCommand(a *app) *cobra.Command {
 	record := a.withJanitor(func(_ context.Context, j janitor.Janitor, _ []string) error {
+		if fspath.Exists(sandbox.RunDir) {
+			j.Dir = lifecycle.SpoolDir
+		}
 		return j.Hook(os.Stdin, os.Getenv("GW_RUN_ID"))
 	})
 	complain := func(_ *cobra.Command, err error) error {

@@ -137,8 +137,12 @@ func newPolicySuggestCommand(a *app) *cobra.Command {
 		}
 		err = log.Actions(ctx, &gwv1.ListActionsRequest{RunId: id}, func(action *gwv1.LoggedAction) error {
 			if refused := action.GetFirst().GetActionRefused(); refused == nil || refused.GetReason() == gwv1.Reason_REASON_POLICY_DENIED {
+				pushed := action.GetEnd().GetActionEnded().GetPushed()
+				for _, step := range action.GetSteps() {
+					pushed = append(pushed, step.GetActionStep().GetPushed()...)
+				}
 				// A malformed action has no rule.
-				if request, err := gateway.RequestOf(query.Attempt(action), action.GetEnd().GetActionEnded().GetPushed()); err == nil {
+				if request, err := gateway.RequestOf(query.Attempt(action), pushed); err == nil {
 					suggester.Add(request)
 				}
 			}

@@ -48,6 +48,7 @@ func newRunsExpireCommand(a *app) *cobra.Command {
 		RunE: a.ending("", func(ctx context.Context, gw *client.Client, args []string) (*gwv1.Ending, error) {
 			request.RunIds, request.Reason = each(args, validText), validText(request.GetReason())
 			expired, err := gw.Admin.ExpireRuns(ctx, request)
+			a.setHomesAside(each(expired.GetEnding().GetRuns(), (*gwv1.Run).GetRunId))
 			return expired.GetEnding(), err
 		}),
 	})
@@ -68,6 +69,9 @@ func newLockdownCommand(a *app) *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: a.ending("Locked down: no run can be created until `gw unlock`.", func(ctx context.Context, gw *client.Client, _ []string) (*gwv1.Ending, error) {
 			locked, err := gw.Admin.Lockdown(ctx, &gwv1.LockdownRequest{Reason: validText(reason)})
+			if err == nil {
+				a.setHomesAside(nil)
+			}
 			return locked.GetEnding(), err
 		}),
 	})

@@ -17,11 +17,14 @@ if [ $# = 0 ]; then
 	exec setpriv --inh-caps=-all --ambient-caps=-all bash "$0" mounted
 fi
 
+# The home itself is never a run's working folder.
+mkdir project && cd project
+
 # The exceptions: programs that install, manage the machine or are someone else's product. Each has a stand-in.
 stand_in() { mkdir -p "$(dirname "$1")" && printf '#!/bin/sh\n%s\n' "${2:-}" >"$1" && chmod +x "$1"; }
-for program in bin/{sudo,loginctl,go,docker,codex} .packaging/build; do stand_in $program; done
-stand_in bin/systemctl 'test "$2" != show-environment'
-stand_in bin/claude 'test -z "$GW_RUN_TOKEN" || curl -fsS -d {} https://api.anthropic.com/v1/messages'
+for program in ~/bin/{sudo,loginctl,go,docker,codex} .packaging/build; do stand_in $program; done
+stand_in ~/bin/systemctl 'test "$2" != show-environment'
+stand_in ~/bin/claude 'test -z "$GW_RUN_TOKEN" || curl -fsS -d {} https://api.anthropic.com/v1/messages'
 # This needs etcd, and TestFleetCheckpointsExposeARollback runs it.
 excepted='gw audit verify --fleet'
 
@@ -64,8 +67,8 @@ settle() { [ -z "${job:-}" ] || wait "$job"; }
 export SSL_CERT_FILE=~/roots.pem GH_REPO=acme/api GH_NO_UPDATE_NOTIFIER=1 GH_TELEMETRY=false GIT_CONFIG_NOSYSTEM=1
 GW_TEST_API_ROOTS=$SSL_CERT_FILE "$TEST" 2>api.log &
 ssh-keygen -q -t ed25519 -N '' -f host_key
-/usr/sbin/sshd -D -f /dev/null -h ~/host_key -o ListenAddress=127.0.0.1 -o PidFile=none -o StrictModes=no \
-	-o AuthorizedKeysFile=~/authorized_keys -o "SetEnv=PATH=$PATH" &
+/usr/sbin/sshd -D -f /dev/null -h "$PWD/host_key" -o ListenAddress=127.0.0.1 -o PidFile=none -o StrictModes=no \
+	-o AuthorizedKeysFile="$PWD/authorized_keys" -o "SetEnv=PATH=$PATH" &
 for port in 22 443; do eventually eval ": </dev/tcp/127.0.0.1/$port"; done
 
 # The pages that set gw up begin with nothing. The others begin with a gateway in use.
@@ -104,7 +107,7 @@ if [[ ! $PAGE =~ ^(README|quickstart|configuration) ]]; then
 	stand_in agent 'curl -fsS https://api.github.com/user'
 	if [[ $SCRIPT == *'git '* ]]; then
 		mkdir dist && touch dist/index.html
-		for repository in acme/api.git /srv/git/api.git; do git init -q --bare $repository; done
+		for repository in acme/api.git /srv/git/api.git; do git -C ~ init -q --bare $repository; done
 		git init -q && git remote add origin git@github.com:acme/api.git
 	fi
 fi
