@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	. "gw/audit"
 	"gw/audit/verify"
@@ -105,9 +106,11 @@ func BenchmarkVerify(b *testing.B) {
 	b.ReportMetric(float64(records)/b.Elapsed().Seconds(), "records/s")
 }
 
-func BenchmarkRotateWith100000Runs(b *testing.B) {
-	l := open(b, b.TempDir())
-	for wave := range 50 {
+// The pause is the longest that a commit waits during the first rotation, which has all the runs to put away.
+func BenchmarkRotateWithAMillionEndedRuns(b *testing.B) {
+	dir := b.TempDir()
+	l := must(Open(Options{Dir: dir, RotateAt: 1 << 40}))
+	for wave := range 500 {
 		var records []*gwv1.Record
 		for i := range 2000 {
 			id := fmt.Sprint("run-", wave*2000+i)
@@ -115,7 +118,31 @@ func BenchmarkRotateWith100000Runs(b *testing.B) {
 		}
 		write(b, l, records...)
 	}
+	rotated := make(chan time.Duration)
+	go func() {
+		began := time.Now()
+		must(l.Rotate())
+		rotated <- time.Since(began)
+	}()
+	var pause, copying time.Duration
+	for copying == 0 {
+		began := time.Now()
+		write(b, l, refused("", gwv1.Reason_REASON_UNAUTHENTICATED))
+		pause = max(pause, time.Since(began))
+		select {
+		case copying = <-rotated:
+		case <-time.After(time.Millisecond):
+		}
+	}
 	for b.Loop() {
 		check(b, os.Remove(must(l.Rotate())))
 	}
+	size := l.Size()
+	check(b, l.Close())
+	began := time.Now()
+	open(b, dir)
+	b.ReportMetric(float64(time.Since(began).Microseconds())/1000, "start-ms")
+	b.ReportMetric(float64(pause.Microseconds())/1000, "pause-ms")
+	b.ReportMetric(copying.Seconds(), "copy-s")
+	b.ReportMetric(float64(size), "file-B")
 }

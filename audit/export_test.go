@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -73,6 +75,14 @@ func TestTheFormatIsEnoughForAnotherVerifier(t *testing.T) {
 	expect("FAILED: record 15 is not the one that the head signs", slices.Delete(slices.Clone(whole), len(whole)-2, len(whole)-1))
 	expect("FAILED: a checkpoint is not signed", export(t, current(stoppedLog(t))))
 	expect("FAILED: the input cannot be read", []string{"{}\n"})
+	for problem, records := range misplacedActions() {
+		forged := stoppedLog(t, records[:len(records)-1]...)
+		forge(t, forged, linked(records[len(records)-1]))
+		output, _ := exec.Command(python, "-I", pythonVerifier, filepath.Join(forged, PublicKeyFile), save(t, export(t, current(forged))...)).CombinedOutput()
+		if !strings.HasPrefix(string(output), fmt.Sprintf("FAILED: record %d ", len(records)+1)) {
+			t.Errorf("%s: got %s", problem, output)
+		}
+	}
 	for _, problem := range []string{`starts after its run ended: run "run-1"`, `run "run-1" is revived`, `run "run-1" is created a second time`, "ends, but it is not running"} {
 		forged := copyDir(t, dir)
 		forge(t, forged, linked(senseless()[problem]))
@@ -102,6 +112,35 @@ func TestKeysAndCheckpointsReadAsPeopleSaveThem(t *testing.T) {
 	for _, target := range []string{logfile.CheckpointTitle + "9", string(event), "\n" + head.Text} {
 		quoted := fmt.Sprintf("msg=late_attempt action_id=7 service=api target=%q\n%s\n", target, must(json.Marshal(map[string]string{"action_id": "7", "target": target})))
 		equal(t, "beside a caller's text", len(must(verify.ReadCheckpoints(save(t, quoted+head.Text+quoted+string(event))))), 2)
+	}
+	write(t, l, created("a"))
+	later := headOf(l).Text
+	utf16 := func(order unicode.Endianness, bom unicode.BOMPolicy) string {
+		return must(unicode.UTF16(order, bom).NewEncoder().String(later))
+	}
+	chat := string(must(json.Marshal(map[string]string{"text": "today's:\n```" + later + "```"})))
+	for name, pasted := range map[string]string{
+		"in double quotes":         `"` + strings.TrimSpace(later) + `"`,
+		"as a Go string":           strconv.QuoteToASCII(later),
+		"in a chat message":        chat,
+		"quoted twice":             string(must(json.Marshal(map[string]string{"details": chat}))),
+		"in an event in a message": string(must(json.Marshal(string(must(json.Marshal(map[string]string{"checkpoint": later})))))),
+		"as UTF-16":                utf16(unicode.LittleEndian, unicode.UseBOM),
+		"as big-endian UTF-16":     utf16(unicode.BigEndian, unicode.IgnoreBOM),
+		"in a quoted mail":         "> " + strings.ReplaceAll(later, "\n", "\n> "),
+		"in a URL":                 url.PathEscape(later),
+		"in HTML":                  strings.NewReplacer("\n", "<br>", "+", "&#43;", "—", "&mdash;").Replace(later),
+		"on one line":              strings.NewReplacer("\n", " ", "—", "--").Replace(later),
+	} {
+		found := must(verify.ReadCheckpoints(save(t, head.Text, pasted, "\n", head.Text)))
+		equal(t, name, []string{found[0].Text, found[1].Text, found[2].Text}, []string{head.Text, later, head.Text})
+	}
+	for _, damaged := range []string{
+		later[5:], later[:len(later)-10], later[strings.Index(later, "—"):], strings.Replace(later, "audit", "adit", 1),
+		strings.ReplaceAll(later, "\n", "\nJan 02 host gw[7]: "),
+	} {
+		_, err := verify.ReadCheckpoints(save(t, head.Text, damaged, "\n", head.Text))
+		wantError(t, err, "checkpoint 2: ")
 	}
 	for problem, text := range map[string]string{
 		"holds no checkpoint": "",

@@ -80,14 +80,14 @@ func (w *writer) open() (owed []*Commit, err error) {
 	}
 	defer file.Close()
 	signer, err := w.check(file)
-	if err == nil {
-		err = w.ended.open(file)
-	}
 	if err != nil {
 		return nil, w.unusable(err)
 	}
 	if err := w.checkMark(file.Head); err != nil {
 		return nil, err
+	}
+	if err := w.ended.open(file); err != nil {
+		return nil, w.unusable(err)
 	}
 	d, err := openDatabase(w.path(CurrentFile))
 	if err != nil {

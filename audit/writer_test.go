@@ -12,7 +12,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/google/uuid"
 	"go.uber.org/goleak"
@@ -45,11 +44,7 @@ func unavailable(t *testing.T, err error) {
 	t.Skip(err)
 }
 
-func awaitRecovery(l *Log) {
-	for l.Err() != nil {
-		time.Sleep(5 * time.Millisecond)
-	}
-}
+func awaitRecovery(l *Log) { await(func() bool { return l.Err() == nil }) }
 
 func TestOneProcessWritesAndNobodyWaits(t *testing.T) {
 	dir := t.TempDir()

@@ -1,7 +1,6 @@
 package runstate
 
 import (
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -22,8 +21,6 @@ type Run struct {
 	createdAt int64
 	// ready is closed when the creation has been recorded, or has failed to be.
 	ready chan struct{}
-	// held is the bytes that its actions keep in memory.
-	held atomic.Int64
 
 	// The rest is guarded by registry.mu.
 	unrecorded bool

@@ -22,7 +22,7 @@ import (
 // What overflowed could begin a cell of its own.
 const maxCell = 20_000
 
-// CSV writes a row for each action, and then one for each batch of refusals that were only counted.
+// CSV writes a row for each action, and then one for each batch of refusals that were only counted and each change of a published port.
 func CSV(ctx context.Context, log *query.Files, to io.Writer) error {
 	out := csv.NewWriter(to)
 	out.UseCRLF = true
@@ -33,11 +33,17 @@ func CSV(ctx context.Context, log *query.Files, to io.Writer) error {
 		return out.Write(cells)
 	}
 	err := write("started_at", "ended_at", "run_id", "outcome", "reason", "count", "uid", "pid", "seq", "action_id", "channel",
-		"service", "target", "status", "effect", "rule", "secret", "request_id", "remote_stop", "run_ended_at", "detail")
+		"service", "target", "status", "effect", "rule", "secret", "request_id", "remote_stop", "run_ended_at", "detail",
+		"steps", "seal", "model_tokens")
 	if err != nil {
 		return err
 	}
+	sealOf := sealsIn(log)
 	err = log.Actions(ctx, nil, func(action *gwv1.LoggedAction) error {
+		seal, err := sealOf(query.RunOf(action))
+		if err != nil {
+			return err
+		}
 		info, attempt, first := query.Info(action), query.Attempt(action), action.First
 		caller, ended, pid := cmp.Or(attempt.GetCaller(), new(gwv1.Caller)), "", ""
 		if info.EndedAt != nil {
@@ -48,21 +54,52 @@ func CSV(ctx context.Context, log *query.Files, to io.Writer) error {
 		}
 		return write(stamp(first.Time), ended, info.RunId, info.Outcome, info.Reason, "1", number(caller.Uid), pid, number(&first.Seq),
 			info.ActionId, info.Channel, string(attempt.GetService()), string(attempt.GetTarget()), number(info.Status), info.Effect, info.Rule,
-			first.GetActionStarted().GetSecret(), string(attempt.GetRequestId()), info.RemoteStop, stamp(action.RunEndedAt), info.Detail)
+			first.GetActionStarted().GetSecret(), string(attempt.GetRequestId()), info.RemoteStop, stamp(action.RunEndedAt), info.Detail,
+			query.StepsText(action), seal, modelTokens(action))
 	})
 	if err != nil {
 		return err
 	}
 	err = log.Records(ctx, func(record *gwv1.Record) error {
+		if port := record.GetPortPublished(); port != nil {
+			return write(stamp(record.Time), stamp(record.Time), port.RunId, "", "", "0", "", "", number(&record.Seq), "", "port",
+				"", query.PortText(port), "", "", "", "", "", "", "", "", "", "", "")
+		}
 		counted := record.GetRefusalsCounted()
 		if counted == nil {
 			return nil
 		}
 		return write(stamp(record.Time), stamp(record.Time), counted.RunId, "refused", gwv1.Word(counted.Reason), number(&counted.Count),
-			number(counted.Uid), "", number(&record.Seq), "", "", "", "", "", "none", "", "", "", "", "", "")
+			number(counted.Uid), "", number(&record.Seq), "", "", "", "", "", "none", "", "", "", "", "", "", "", "", "")
 	})
 	out.Flush()
 	return cmp.Or(err, out.Error())
+}
+
+// sealsIn returns what gives the query.SealWord of a run, or nothing for one that the log does not know.
+func sealsIn(log *query.Files) func(runID string) (string, error) {
+	recent := map[string]string{}
+	return func(runID string) (string, error) {
+		if word, known := recent[runID]; known {
+			return word, nil
+		}
+		run, err := log.Run(runID)
+		if run == nil {
+			return "", err
+		}
+		if len(recent) >= 1<<14 {
+			clear(recent)
+		}
+		recent[runID] = query.SealWord(run.GetCreated().GetSeal())
+		return recent[runID], nil
+	}
+}
+
+func modelTokens(action *gwv1.LoggedAction) string {
+	if usage := action.GetEnd().GetActionEnded().GetUsage(); usage != nil {
+		return number(new(usage.InputTokens + usage.OutputTokens))
+	}
+	return ""
 }
 
 var (

@@ -18,6 +18,7 @@ import (
 
 	"gw/audit"
 	"gw/audit/query"
+	"gw/gateway"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -116,6 +117,37 @@ func TestCSV(t *testing.T) {
 	}
 }
 
+func TestExportsShowStepsSealsAndPorts(t *testing.T) {
+	dir, id := t.TempDir(), uuid.Must(uuid.NewV7())
+	log, err := audit.Open(audit.Options{Dir: dir})
+	check(t, err)
+	seal := &gwv1.Seal{HostNetwork: true, Writable: [][]byte{[]byte("/src/app"), []byte("../lib")}}
+	pushed := []*gwv1.RefUpdate{{Ref: []byte("refs/heads/main"), OldId: strings.Repeat("a", 40), NewId: strings.Repeat("b", 40)}}
+	for _, record := range []*gwv1.Record{
+		{Event: &gwv1.Record_RunCreated{RunCreated: &gwv1.RunCreated{RunId: "r1", Deadline: &gwv1.Deadline{Wall: epoch}, Seal: seal}}},
+		{Event: &gwv1.Record_PortPublished{PortPublished: &gwv1.PortPublished{RunId: "r1", Port: 3000, HostPort: 3001}}},
+		{Event: &gwv1.Record_ActionStarted{ActionStarted: &gwv1.ActionStarted{Attempt: &gwv1.Attempt{ActionId: id[:], RunId: "r1"}}}},
+		{Event: &gwv1.Record_ActionStep{ActionStep: &gwv1.ActionStep{ActionId: id[:], Pushed: pushed}}},
+	} {
+		check(t, log.Append(record).Wait())
+	}
+	check(t, log.Close())
+	files, err := query.OpenFiles([]string{filepath.Join(dir, audit.CurrentFile)}, nil)
+	check(t, err)
+	defer files.Close()
+	var out bytes.Buffer
+	check(t, CSV(t.Context(), files, &out))
+	check(t, OCSF(t.Context(), files, &out, "v1", gateway.Classify))
+	for _, want := range []string{
+		",refs/heads/main aaaaaaaa..bbbbbbbb,host_network,", "port 3000 published as the host's port 3001",
+		`"steps":"refs/heads/main aaaaaaaa..bbbbbbbb"`, `"seal":"host_network","writable":"/src/app, ../lib"`, `"host_port":"3001","port":"3000"`,
+	} {
+		if !strings.Contains(out.String(), want) {
+			t.Errorf("no %s in\n%s", want, &out)
+		}
+	}
+}
+
 func TestNoCellIsAFormula(t *testing.T) {
 	for text, want := range map[string]string{
 		"=1+1": "'=1+1", "+1": "'+1", "@SUM(A1)": "'@SUM(A1)", "-1+1": "'-1+1", "＝1": "'＝1",
@@ -136,7 +168,7 @@ func TestNoCellIsAFormula(t *testing.T) {
 
 func TestOCSF(t *testing.T) {
 	var out bytes.Buffer
-	check(t, OCSF(t.Context(), everything(t), &out, "v1"))
+	check(t, OCSF(t.Context(), everything(t), &out, "v1", gateway.Classify))
 	var got []string
 	uids := map[string]bool{}
 	for line := range strings.Lines(out.String()) {
@@ -183,7 +215,7 @@ func TestAFullDiskIsAnError(t *testing.T) {
 	check(t, err)
 	defer full.Close()
 	log := everything(t)
-	for _, err := range []error{CSV(t.Context(), log, full), OCSF(t.Context(), log, full, "v1")} {
+	for _, err := range []error{CSV(t.Context(), log, full), OCSF(t.Context(), log, full, "v1", gateway.Classify)} {
 		if _, ok := errors.AsType[*os.PathError](err); !ok {
 			t.Errorf("got %v", err)
 		}

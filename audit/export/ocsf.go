@@ -15,23 +15,28 @@ import (
 	gwv1 "gw/proto/gw/v1"
 )
 
+// Classifier says what only a protocol knows of its actions: whether one would create, read, update or delete, and
+// whether its status means failure.
+type Classifier func(channel gwv1.Channel, target string, status *int32) (verb string, failed bool)
+
 // OCSF writes an event a line: an API Activity for each action, and then, in the log's order, an Entity
 // Management for each change to a run, a secret or the lockdown, with the refusals that were only counted.
-func OCSF(ctx context.Context, log *query.Files, to io.Writer, version string) error {
+func OCSF(ctx context.Context, log *query.Files, to io.Writer, version string, classify Classifier) error {
 	out := bufio.NewWriterSize(to, 1<<16)
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
 	write := func(e *event, record *gwv1.Record, uid string) error {
 		e.Time, e.CategoryUID, e.ClassUID, e.ActivityID = record.Time/1e6, int(e.TypeUID/100_000), int(e.TypeUID/100), int(e.TypeUID%100)
 		e.Metadata.Version, e.Metadata.Product = ocsfVersion, named{Name: "gw", Version: version}
-		if e.Metadata.UID, e.Metadata.Sequence = uid, record.Seq; e.ActionID != 0 {
+		e.Metadata.UID, e.Metadata.Sequence = uid, record.Seq
+		if e.ActionID != 0 {
 			e.Metadata.Profiles = []string{"security_control"}
 		}
 		maps.DeleteFunc(e.Unmapped, func(_, value string) bool { return value == "" })
 		return encoder.Encode(e)
 	}
 	err := log.Actions(ctx, nil, func(action *gwv1.LoggedAction) error {
-		e := actionEvent(action)
+		e := actionEvent(action, classify)
 		return write(e, action.First, e.API.Request.UID)
 	})
 	if err != nil {
@@ -48,11 +53,12 @@ func OCSF(ctx context.Context, log *query.Files, to io.Writer, version string) e
 	return cmp.Or(err, out.Flush())
 }
 
-func actionEvent(action *gwv1.LoggedAction) *event {
+func actionEvent(action *gwv1.LoggedAction, classify Classifier) *event {
 	info, attempt := query.Info(action), query.Attempt(action)
 	service, target := printable.Visible(string(attempt.GetService())), printable.Visible(string(attempt.GetTarget()))
 	e := apiEvent(query.RunOf(action), attempt.GetCaller())
-	e.TypeUID, e.ActivityName = apiActivity(attempt.GetChannel(), target)
+	verb, failed := classify(attempt.GetChannel(), target, info.Status)
+	e.TypeUID, e.ActivityName = apiActivity(attempt.GetChannel(), verb)
 	e.API = api{Operation: cmp.Or(target, "unknown"), Service: named{Name: service}, Request: named{UID: info.ActionId}}
 	e.API.Response.Code, e.Policy.Name = info.Status, printable.Visible(info.Rule)
 	e.StatusCode, e.StatusDetail = cmp.Or(info.Reason, info.Outcome), printable.Visible(info.Detail)
@@ -62,11 +68,13 @@ func actionEvent(action *gwv1.LoggedAction) *event {
 		"channel": info.Channel, "outcome": info.Outcome, "effect": info.Effect, "remote_stop": info.RemoteStop,
 		"secret": printable.Visible(action.First.GetActionStarted().GetSecret()), "request_id": printable.Visible(info.RequestId),
 		"run_id": printable.Visible(info.RunId), "run_ended_at": stamp(action.RunEndedAt),
+		"steps": printable.Visible(query.StepsText(action)), "model_tokens": modelTokens(action),
 	}
 	switch query.Outcome(action) {
 	case gwv1.Outcome_OUTCOME_OK:
 		// To gw a 500 or a remote exit 1 is a result; to a SIEM it is a failure.
-		if e.StatusID = statusSuccess; info.GetStatus() >= 400 || attempt.GetChannel() == gwv1.Channel_CHANNEL_SSH && info.GetStatus() != 0 {
+		e.StatusID = statusSuccess
+		if failed {
 			e.StatusID = statusFailure
 		}
 	case gwv1.Outcome_OUTCOME_REFUSED:
@@ -88,7 +96,8 @@ func apiEvent(runID string, caller *gwv1.Caller) *event {
 	e := &event{TypeUID: apiUnknown, SeverityID: severityInformational, StatusID: statusUnknown, ActionID: actionAllowed, Actor: actorOf(caller)}
 	e.Source.Name, e.Metadata.CorrelationUID = cmp.Or(gwv1.Word(caller.GetDoor()), "unknown"), printable.Visible(runID)
 	// The class requires an actor, even where nothing is known of the caller.
-	if e.Actor.Session.UID = e.Metadata.CorrelationUID; e.Actor == (actor{}) {
+	e.Actor.Session.UID = e.Metadata.CorrelationUID
+	if e.Actor == (actor{}) {
 		e.Actor.AppName = "unknown"
 	}
 	return e
@@ -109,23 +118,21 @@ func actorOf(caller *gwv1.Caller) (a actor) {
 }
 
 // apiActivity also returns a name where OCSF has none.
-func apiActivity(channel gwv1.Channel, target string) (activity, string) {
-	if channel == gwv1.Channel_CHANNEL_UNSPECIFIED {
-		return apiUnknown, ""
+func apiActivity(channel gwv1.Channel, verb string) (activity, string) {
+	switch verb {
+	case "create":
+		return apiCreate, ""
+	case "read":
+		return apiRead, ""
+	case "update":
+		return apiUpdate, ""
+	case "delete":
+		return apiDelete, ""
 	}
-	if method, _, _ := strings.Cut(target, " "); channel == gwv1.Channel_CHANNEL_HTTP {
-		switch method {
-		case "POST":
-			return apiCreate, ""
-		case "GET", "HEAD", "OPTIONS":
-			return apiRead, ""
-		case "PUT", "PATCH":
-			return apiUpdate, ""
-		case "DELETE":
-			return apiDelete, ""
-		}
+	if name := gwv1.Word(channel); name != "" {
+		return apiOther, name
 	}
-	return apiOther, gwv1.Word(channel)
+	return apiUnknown, ""
 }
 
 // recordEvent returns nil for a record that is part of an action, or that no class fits.
@@ -138,19 +145,32 @@ func recordEvent(record *gwv1.Record) (e *event) {
 		e.API.Operation, e.Count, e.Message = "unknown", counted.Count, "refused: attempts that were only counted"
 	case *gwv1.Record_RunCreated:
 		e = change(entityCreate, "run", r.RunCreated.RunId, "created", r.RunCreated.By, nil)
-		e.Unmapped = map[string]string{"profile": printable.Visible(r.RunCreated.Profile), "deadline": stamp(r.RunCreated.Deadline.GetWall())}
+		seal := r.RunCreated.Seal
+		e.Unmapped = map[string]string{
+			"profile": printable.Visible(r.RunCreated.Profile), "deadline": stamp(r.RunCreated.Deadline.GetWall()),
+			"parent": printable.Visible(r.RunCreated.Parent), "seal": query.SealWord(seal),
+			"writable": printable.Visible(query.PathsText(seal.GetWritable())), "exposed": printable.Visible(query.PathsText(seal.GetExposed())),
+		}
 		for name, value := range r.RunCreated.Labels {
 			e.Unmapped["label_"+printable.Visible(name)] = printable.Visible(value)
 		}
 	case *gwv1.Record_RunExtended:
 		e = change(entityUpdate, "run", r.RunExtended.RunId, "extended", r.RunExtended.By, nil)
 		e.Unmapped = map[string]string{"deadline": stamp(r.RunExtended.Deadline.GetWall())}
+	case *gwv1.Record_PortPublished:
+		word := "port_published"
+		if r.PortPublished.Closed {
+			word = "port_withdrawn"
+		}
+		e = change(entityUpdate, "run", r.PortPublished.RunId, word, nil, nil)
+		e.Unmapped = map[string]string{"port": number(&r.PortPublished.Port), "host_port": number(&r.PortPublished.HostPort)}
 	case *gwv1.Record_RunEnded:
 		e = change(entityDeactivate, "run", r.RunEnded.RunId, gwv1.Word(r.RunEnded.Status()), r.RunEnded.By, r.RunEnded.Note)
 		e.Unmapped = map[string]string{"end_cause": gwv1.Word(r.RunEnded.Cause), "ended_at": stamp(r.RunEnded.EndedAt)}
 	case *gwv1.Record_SecretChanged:
 		e = change(entityUpdate, "secret", r.SecretChanged.Name, gwv1.Word(r.SecretChanged.Change), r.SecretChanged.By, nil)
-		if e.Entity.Version = number(&r.SecretChanged.Version); r.SecretChanged.Change == gwv1.SecretChange_SECRET_CHANGE_REMOVED {
+		e.Entity.Version = number(&r.SecretChanged.Version)
+		if r.SecretChanged.Change == gwv1.SecretChange_SECRET_CHANGE_REMOVED {
 			e.TypeUID = entityDelete
 		}
 	case *gwv1.Record_LockdownChanged:

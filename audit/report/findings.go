@@ -21,16 +21,17 @@ type findings struct {
 }
 
 type finding struct {
-	Run, Service, Target, Reason, Effect, Stop, LogID string
-	Caller                                            *gwv1.Caller
-	Seq                                               uint64
-	Started, Ended, RunEnded                          int64
-	id                                                string
+	Run, Service, Target, Steps, Reason, Effect, Stop, LogID string
+	Caller                                                   *gwv1.Caller
+	Seq                                                      uint64
+	Started, Ended, RunEnded                                 int64
+	id                                                       string
 }
 
 func (f *findings) add(action *gwv1.LoggedAction) {
 	attempt := query.Attempt(action)
-	if f.Total++; len(f.Rows) == maxRows || f.ofRun[attempt.GetRunId()] == maxRowsOfARun {
+	f.Total++
+	if len(f.Rows) == maxRows || f.ofRun[attempt.GetRunId()] == maxRowsOfARun {
 		return
 	}
 	if f.ofRun == nil {
@@ -40,6 +41,7 @@ func (f *findings) add(action *gwv1.LoggedAction) {
 	info := query.Info(action)
 	f.Rows = append(f.Rows, &finding{
 		Run: info.RunId, Service: string(attempt.GetService()), Target: printable.Shorten(string(attempt.GetTarget()), maxText),
+		Steps:  printable.Shorten(query.StepsText(action), maxText),
 		Reason: info.Reason, Effect: info.Effect, Stop: info.RemoteStop, Caller: attempt.GetCaller(), Seq: action.First.Seq,
 		Started: action.First.Time, Ended: action.End.GetTime(), RunEnded: action.RunEndedAt, id: string(attempt.GetActionId()),
 	})

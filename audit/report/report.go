@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 
@@ -62,6 +63,9 @@ func (p *page) read(ctx context.Context, log *query.Files) error {
 		return runsErr
 	}
 	err := p.readActions(ctx, log)
+	if err == nil {
+		err = p.readPorts(ctx, log)
+	}
 	if err == nil && p.fleet() {
 		err = p.nameNodes(ctx, log)
 	}
@@ -90,9 +94,31 @@ func (p *page) readActions(ctx context.Context, log *query.Files) error {
 		id := query.RunOf(action)
 		if t := timelines[id]; t != nil {
 			t.add(action)
+			if steps := query.StepsText(action); steps != "" {
+				t.Steps.add(fmt.Sprintf("%s: %s", query.Attempt(action).GetService(), steps))
+			}
 		}
 		if end, ended := p.firstEnds[id]; ended && action.First.GetActionStarted() != nil && action.First.Time > end {
 			p.Lagging++
+		}
+		return nil
+	})
+}
+
+// readPorts reads the whole log again, so only if a run that is drawn can have published one.
+func (p *page) readPorts(ctx context.Context, log *query.Files) error {
+	sealed := map[string]*timeline{}
+	for _, t := range p.Timelines {
+		if t.Created.GetSeal() != nil {
+			sealed[t.Created.RunId] = t
+		}
+	}
+	if len(sealed) == 0 {
+		return nil
+	}
+	return log.Records(ctx, func(record *gwv1.Record) error {
+		if port := record.GetPortPublished(); port != nil && !port.Closed && sealed[port.RunId] != nil {
+			sealed[port.RunId].Ports.add(moment(record.Time) + ": " + query.PortText(port))
 		}
 		return nil
 	})

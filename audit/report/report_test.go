@@ -57,6 +57,24 @@ func TestThePageAnswersAReviewerInOrder(t *testing.T) {
 	}
 }
 
+func TestThePageShowsSealsPortsAndSteps(t *testing.T) {
+	t.Parallel()
+	s := new(story)
+	s.create(0, "plain", "default", nil)
+	s.create(1, "boxed", "default", nil)
+	s.records[1].GetRunCreated().Seal = &gwv1.Seal{Writable: [][]byte{[]byte("/src/<app>")}}
+	s.add(2, &gwv1.Record{Event: &gwv1.Record_PortPublished{PortPublished: &gwv1.PortPublished{RunId: "boxed", Port: 3000, HostPort: 3001}}})
+	push := attempt("boxed", "git git-receive-pack app")
+	s.add(3, &gwv1.Record{Event: &gwv1.Record_ActionStarted{ActionStarted: &gwv1.ActionStarted{Attempt: push}}})
+	s.add(4, &gwv1.Record{Event: &gwv1.Record_ActionStep{ActionStep: &gwv1.ActionStep{
+		ActionId: push.ActionId, Pushed: []*gwv1.RefUpdate{{Ref: []byte("refs/heads/main"), OldId: "a", NewId: "b"}},
+	}}})
+	s.add(5, &gwv1.Record{Event: &gwv1.Record_ActionEnded{ActionEnded: &gwv1.ActionEnded{ActionId: push.ActionId, Outcome: gwv1.Outcome_OUTCOME_UNKNOWN}}})
+	wantText(t, render(t, s.write(t)), "Outcome unknown", "git-receive-pack app refs/heads/main a..b",
+		"Sealed: every connection that left is in the log. It could change /src/<app>.", "Steps: git: refs/heads/main a..b",
+		"port 3000 published as the host's port 3001", "plain", "Unsealed")
+}
+
 func TestBarsLieWhereTheirActionsDid(t *testing.T) {
 	t.Parallel()
 	s := new(story)

@@ -44,7 +44,8 @@ func (p *page) chooseRuns(log *query.Files) error {
 		at, _ := slices.BinarySearchFunc(chosen, run, func(a, b *gwv1.RunState) int {
 			return cmp.Or(cmp.Compare(concern(b), concern(a)), cmp.Compare(b.CreatedAt, a.CreatedAt))
 		})
-		if chosen = slices.Insert(chosen, at, run); len(chosen) > max(maxTimelines, len(p.Runs)) {
+		chosen = slices.Insert(chosen, at, run)
+		if len(chosen) > max(maxTimelines, len(p.Runs)) {
 			leaveOut(chosen[len(chosen)-1])
 			chosen = chosen[:len(chosen)-1]
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"gw/audit/query"
 	"gw/channels/printable"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -36,6 +37,7 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 		"count":    func(n uint64, noun string) string { return english.Plural(int(n), noun, "") },
 		"moment":   moment,
 		"between":  between,
+		"paths":    query.PathsText,
 		"asString": printable.UTF8,
 	}).Parse(pageHTML))
 })

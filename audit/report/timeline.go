@@ -60,10 +60,28 @@ func markOf(action *gwv1.LoggedAction) mark {
 type timeline struct {
 	*gwv1.RunState
 	// Until is the run's end. For an active run it is as far as the log can speak.
-	Until    int64
-	Lanes    []*lane
-	Drawn    uint64
-	signedAt int64
+	Until int64
+	Lanes []*lane
+	Drawn uint64
+	// Steps and Ports describe the first actions that had steps, and the first ports that were published.
+	Steps, Ports notes
+	signedAt     int64
+}
+
+// maxNotes bounds each list under a timeline.
+const maxNotes = 10
+
+type notes struct {
+	Texts   []string
+	LeftOut uint64
+}
+
+func (n *notes) add(text string) {
+	if len(n.Texts) == maxNotes {
+		n.LeftOut++
+	} else {
+		n.Texts = append(n.Texts, printable.Shorten(text, maxText))
+	}
 }
 
 // lane holds the actions on one service. The last one of a full timeline holds all the others.

@@ -13,6 +13,7 @@ import (
 
 	"gw/audit/export"
 	"gw/audit/query"
+	"gw/gateway"
 )
 
 // exportFormats holds what writes each format of `gw audit export`.
@@ -20,7 +21,7 @@ var exportFormats = map[string]func(context.Context, *query.Files, io.Writer) er
 	"jsonl": func(ctx context.Context, log *query.Files, to io.Writer) error { return log.Export(ctx, to) },
 	"csv":   export.CSV,
 	"ocsf": func(ctx context.Context, log *query.Files, to io.Writer) error {
-		return export.OCSF(ctx, log, to, version())
+		return export.OCSF(ctx, log, to, version(), gateway.Classify)
 	},
 }
 

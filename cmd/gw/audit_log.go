@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"gw/audit/query"
+	"gw/channels/printable"
 	"gw/cmd/gw/internal/review"
 	"gw/gateway/config"
 	gwv1 "gw/proto/gw/v1"
@@ -158,6 +159,9 @@ func actionRow(action *gwv1.LoggedAction, afterExpiry bool) (headings, cells []s
 	if info.RemoteStop != "" {
 		result = strings.TrimPrefix(result+", stop "+info.RemoteStop, ", ")
 	}
+	if steps := query.StepsText(action); steps != "" {
+		info.Target += " [" + printable.UTF8([]byte(steps)) + "]"
+	}
 	return []string{"STARTED", "ENDED", "RUN", "OUTCOME", "RESULT", "SERVICE", "TARGET"},
 		[]string{started, ended, info.RunId, info.Outcome, result, info.Service, info.Target}
 }
@@ -187,6 +191,40 @@ type loggedActionJSON struct {
 	Attempts   uint32     `json:"attempts,omitempty"`
 	RemoteStop string     `json:"remote_stop,omitempty"`
 	Detail     string     `json:"detail,omitempty"`
+	Steps      []stepJSON `json:"steps,omitempty"`
+	MoreSteps  bool       `json:"more_steps,omitempty"`
+	Usage      *usageJSON `json:"usage,omitempty"`
+}
+
+type stepJSON struct {
+	At     *time.Time `json:"at"`
+	Seq    uint64     `json:"seq"`
+	Target string     `json:"target"`
+	Rule   string     `json:"rule,omitempty"`
+	Reason string     `json:"reason,omitempty"`
+	Pushed []refJSON  `json:"pushed,omitempty"`
+}
+
+type refJSON struct {
+	Ref   string `json:"ref"`
+	OldID string `json:"old_id"`
+	NewID string `json:"new_id"`
+}
+
+type usageJSON struct {
+	Model     string `json:"model"`
+	Input     uint64 `json:"input_tokens"`
+	Cached    uint64 `json:"cached_tokens"`
+	Output    uint64 `json:"output_tokens"`
+	Estimated bool   `json:"estimated,omitempty"`
+}
+
+func newStepJSON(record *gwv1.Record) stepJSON {
+	step := record.GetActionStep()
+	return stepJSON{
+		At: jsonTime(gwv1.Timestamp(record.Time)), Seq: record.Seq, Target: printable.UTF8(step.GetTarget()), Rule: step.GetRule(), Reason: gwv1.Word(step.GetReason()),
+		Pushed: each(step.GetPushed(), func(ref *gwv1.RefUpdate) refJSON { return refJSON{printable.UTF8(ref.Ref), ref.OldId, ref.NewId} }),
+	}
 }
 
 func newLoggedActionJSON(action *gwv1.LoggedAction) loggedActionJSON {
@@ -197,6 +235,10 @@ func newLoggedActionJSON(action *gwv1.LoggedAction) loggedActionJSON {
 		StartedAt: jsonTime(info.StartedAt), EndedAt: jsonTime(info.EndedAt), Seq: action.First.Seq,
 		RequestID: info.RequestId, Trace: attempt.GetTraceparent(), Secret: started.GetSecret(), Version: started.GetSecretVersion(),
 		Attempts: action.End.GetActionEnded().GetAttempts(), RemoteStop: info.RemoteStop, Detail: info.Detail,
+		Steps: each(action.Steps, newStepJSON), MoreSteps: action.MoreSteps,
+	}
+	if usage := action.End.GetActionEnded().GetUsage(); usage != nil {
+		out.Usage = &usageJSON{printable.UTF8(usage.Model), usage.InputTokens, usage.CachedTokens, usage.OutputTokens, usage.Estimated}
 	}
 	if caller := attempt.GetCaller(); caller != nil {
 		out.Door, out.UID, out.PID = gwv1.Word(caller.Door), caller.Uid, caller.Pid

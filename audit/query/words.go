@@ -1,0 +1,57 @@
+package query
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+
+	gwv1 "gw/proto/gw/v1"
+)
+
+// The texts here hold what callers chose, so they must be made safe for wherever they are shown.
+
+// StepsText lists an action's steps on one line, or returns nothing if it has none.
+func StepsText(action *gwv1.LoggedAction) string {
+	var steps []string
+	for _, record := range action.GetSteps() {
+		step := record.GetActionStep()
+		var parts []string
+		for _, ref := range step.GetPushed() {
+			parts = append(parts, fmt.Sprintf("%s %.8s..%.8s", ref.GetRef(), ref.GetOldId(), ref.GetNewId()))
+		}
+		text := strings.Join(parts, ", ")
+		if text == "" {
+			text = string(step.GetTarget())
+		}
+		if reason := step.GetReason(); reason != gwv1.Reason_REASON_UNSPECIFIED {
+			text += " (refused: " + gwv1.Word(reason) + ")"
+		}
+		steps = append(steps, text)
+	}
+	if action.GetMoreSteps() {
+		steps = append(steps, "more in `gw audit records`")
+	}
+	return strings.Join(steps, "; ")
+}
+
+// SealWord is sealed, host_network for a sealed run whose connections are not all in the log, or unsealed.
+func SealWord(seal *gwv1.Seal) string {
+	switch {
+	case seal == nil:
+		return "unsealed"
+	case seal.HostNetwork:
+		return "host_network"
+	}
+	return "sealed"
+}
+
+// PathsText lists the paths of a seal.
+func PathsText(paths [][]byte) string { return string(bytes.Join(paths, []byte(", "))) }
+
+// PortText says what a PortPublished did.
+func PortText(port *gwv1.PortPublished) string {
+	if port.GetClosed() {
+		return fmt.Sprintf("port %d withdrawn from the host's port %d", port.GetPort(), port.GetHostPort())
+	}
+	return fmt.Sprintf("port %d published as the host's port %d", port.GetPort(), port.GetHostPort())
+}
