@@ -9,6 +9,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -110,7 +111,7 @@ func Tunnel(ctx context.Context, conn net.Conn, input []byte, out io.Writer) err
 	}
 	reader := bufio.NewReader(conn)
 	start, err := reader.Peek(len("HTTP/"))
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
 	if string(start) != "HTTP/" {
