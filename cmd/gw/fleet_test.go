@@ -267,7 +267,9 @@ func TestFleetCheckpointsExposeARollback(t *testing.T) {
 	n.halt(syscall.SIGTERM)
 	n.says(0, "Anchored", "audit", "verify", "--fleet")
 
+	// Without audit.lock, which remembers how far the log had come, only etcd can tell.
 	n.must(os.WriteFile(db, earlier, 0o600))
+	n.must(os.Remove(n.dir.Path("audit.lock")))
 	n.says(1, "rolled back", "audit", "verify", "--fleet")
 	n.serve()
 	for serial := range int64(10) {

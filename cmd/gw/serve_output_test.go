@@ -65,7 +65,8 @@ func TestFullPipesHoldNothingUp(t *testing.T) {
 	}
 	second := command("serve")
 	second.Stderr = full
-	if _ = second.Run(); second.ProcessState.ExitCode() != exitFailed {
+	_ = second.Run()
+	if second.ProcessState.ExitCode() != exitFailed {
 		t.Errorf("a daemon that cannot start, or say why: %v", second.ProcessState)
 	}
 	if said := gw("stop"); !strings.Contains(said, gateway.UnprintedCheckpointFile) {
