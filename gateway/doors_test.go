@@ -35,15 +35,6 @@ var doors = map[string]door{
 	},
 }
 
-func everyDoor(t *testing.T, test func(*testing.T, door)) {
-	for name, through := range doors {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, through)
-		})
-	}
-}
-
 // fixture is a gateway with one service, api, and one run that may do anything but touch /private.
 type fixture struct {
 	*testing.T

@@ -8,33 +8,46 @@ import (
 )
 
 const (
-	// heapFloor is garbage that may gather before a collection. An action leaves some 10 KB, and on a
+	// ballastSize is garbage that may gather before a collection. An action leaves some 10 KB, and on a
 	// heap of a few MB the collector would otherwise run dozens of times a second.
-	heapFloor = 24 << 20
-	// settleTime is how long the log stands still before the daemon counts as idle.
-	settleTime = 2 * time.Second
+	ballastSize = 24 << 20
+	// heapCheck is how often TuneHeap looks whether there is memory to give back.
+	heapCheck = 2 * time.Second
+	// largeDrop is how much callers must have released for that to be worth doing while others work.
+	largeDrop = 64 << 20
 )
 
-// TuneHeap trades a little memory for speed while there is work, and gives it back when there is
-// none. It changes the whole process, so it is for the daemon's. It returns when ctx ends.
+// TuneHeap trades a little memory for speed while there is work. It gives memory back to the system when
+// the daemon falls idle, and when callers have released most of what they held. It changes the whole
+// process, so only `gw serve` calls it. It returns when ctx ends.
 func (g *Gateway) TuneHeap(ctx context.Context) {
+	ledger := g.path.Ledger()
+	// Near the limit, collect more often rather than be killed.
+	debug.SetMemoryLimit(ledger.Limits().Memory / 10 * 9)
 	// Never written, so it takes no memory; the collector only counts it.
-	ballast := make([]byte, heapFloor)
+	ballast := make([]byte, ballastSize)
 	defer runtime.KeepAlive(ballast)
-	var before, settled uint64
-	for ticks := time.Tick(settleTime); ; {
+	var lastRecords, releasedAt uint64
+	var peak int64
+	for ticks := time.Tick(heapCheck); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticks:
 		}
 		_, records := g.log.Checkpoint()
-		if records == before && records != settled {
+		held := ledger.Used().Memory
+		peak = max(peak, held)
+		fellIdle := records == lastRecords && records != releasedAt
+		if fellIdle || peak-held > max(largeDrop, peak/2) {
 			// Twice: pools give up their buffers only on the second collection.
 			runtime.GC()
 			debug.FreeOSMemory()
-			settled = records
+			peak = held
 		}
-		before = records
+		if fellIdle {
+			releasedAt = records
+		}
+		lastRecords = records
 	}
 }

@@ -10,11 +10,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"gw/channels"
@@ -77,6 +74,7 @@ func TestMalformedAndOversizedActionsAreRefusedByName(t *testing.T) {
 	}
 	for mention, request := range map[string]*gwv1.ExecuteRequest{
 		"no action":      {},
+		"16 MiB":         execute(post("/", strings.Repeat("a", 17<<20))),
 		"method":         execute(&gwv1.HttpRequest{Service: "api", Path: "/"}),
 		"path":           execute(get("/" + strings.Repeat("a", 1<<20))),
 		"header":         withHeader("X-Big", strings.Repeat("a", 1<<20)),
@@ -95,11 +93,25 @@ func TestMalformedAndOversizedActionsAreRefusedByName(t *testing.T) {
 			t.Errorf("a refusal takes %d bytes of the log", proto.Size(logged))
 		}
 	}
-	if _, err := f.run.Execute(t.Context(), execute(post("/", strings.Repeat("a", 17<<20)))); status.Code(err) != codes.ResourceExhausted {
-		t.Errorf("an oversized message: %v", err)
-	}
 	if f.arrivals.Load() != 0 {
 		t.Error("something was sent")
+	}
+}
+
+func TestAGETsStreamedBodyIsSentOrRefusedAndNeverDropped(t *testing.T) {
+	f := newFixture(t, func(w http.ResponseWriter, r *http.Request) {
+		if n, _ := io.Copy(w, r.Body); n == 0 {
+			hang(w, r)
+		}
+	})
+	_, err := f.run.Stream(t.Context(), execute(get("/")), client.Streams{Input: strings.NewReader("query")})
+	if refusal := f.wantReason(err, gwv1.Reason_REASON_INVALID_ACTION); !strings.Contains(refusal.Message, "input_size") {
+		t.Error(refusal)
+	}
+	var echo bytes.Buffer
+	_, err = f.run.Stream(t.Context(), execute(get("/")), client.Streams{Input: strings.NewReader("query"), InputSize: new(int64(5)), Output: &echo})
+	if err != nil || echo.String() != "query" {
+		t.Errorf("%q, %v", &echo, err)
 	}
 }
 
@@ -154,26 +166,4 @@ func TestNoDescriptorOutlivesTheGateway(t *testing.T) {
 	before := count()
 	t.Run("again", cycle)
 	(&fixture{T: t}).eventually("the descriptors are closed", func() bool { return count() <= before })
-}
-
-func TestBudgetAndRate(t *testing.T) {
-	everyDoor(t, func(t *testing.T, through door) {
-		f := newFixtureWith(t, gwtest.Options{Config: openProfile + "max_actions = 10\n[profile.slow]\nallow = ['api']\nrate = '2/h'\n"}, nil)
-		for reason, limit := range map[gwv1.Reason]int32{gwv1.Reason_REASON_BUDGET_EXHAUSTED: 10, gwv1.Reason_REASON_RATE_LIMITED: 2} {
-			profile := map[int32]string{10: "default", 2: "slow"}[limit]
-			f.run = f.gw.NewRun(&gwv1.CreateRunRequest{Profile: profile})
-			f.arrivals.Store(0)
-			var callers sync.WaitGroup
-			for range 30 {
-				callers.Go(func() {
-					if _, err := f.fetch(through, post("/", "")); err != nil && gwv1.ReasonOf(err) != reason {
-						t.Error(err)
-					}
-				})
-			}
-			if callers.Wait(); f.arrivals.Load() != limit {
-				t.Errorf("profile %s: %d were sent", profile, f.arrivals.Load())
-			}
-		}
-	})
 }

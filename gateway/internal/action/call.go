@@ -13,11 +13,8 @@ import (
 
 // This file is the seam between the path and the doors.
 
-// Limits on the actions in flight, for a door to size its own by.
-const (
-	MaxInFlight       = runstate.MaxFlights
-	MaxInFlightPerRun = runstate.MaxFlightsPerRun
-)
+// MaxInFlightPerRun is the limit on a run's actions, for a door to size its own by.
+const MaxInFlightPerRun = runstate.MaxFlightsPerRun
 
 // Front is all that a door can do with the path. *Path implements it.
 type Front interface {

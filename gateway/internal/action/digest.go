@@ -19,6 +19,8 @@ const (
 type digest struct {
 	size uint64
 	hash hash.Hash
+	// narrow keeps it from taking blocks.
+	narrow bool
 	// summed makes it ignore a Read that a channel left behind.
 	summed bool
 
@@ -34,7 +36,8 @@ func (d *digest) add(p []byte) {
 	if d.hash == nil {
 		d.hash = sha256.New()
 	}
-	if d.size += uint64(len(p)); d.size <= inlineDigest {
+	d.size += uint64(len(p))
+	if d.narrow || d.size <= inlineDigest {
 		d.hash.Write(p)
 		return
 	}
@@ -49,7 +52,8 @@ func (d *digest) add(p []byte) {
 	}
 	for len(p) > 0 {
 		n := min(len(p), digestBlock-len(*d.block))
-		if *d.block, p = append(*d.block, p[:n]...), p[n:]; len(*d.block) == digestBlock {
+		*d.block, p = append(*d.block, p[:n]...), p[n:]
+		if len(*d.block) == digestBlock {
 			d.queue <- d.block
 			d.block = emptyBlock()
 		}
@@ -59,7 +63,8 @@ func (d *digest) add(p []byte) {
 func emptyBlock() *[]byte { return new((*channels.Buffers.Get(digestBlock))[:0]) }
 
 func (d *digest) sum() (uint64, []byte) {
-	if d.summed = true; d.hash == nil {
+	d.summed = true
+	if d.hash == nil {
 		return 0, nil
 	}
 	if d.queue != nil {

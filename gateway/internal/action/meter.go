@@ -20,6 +20,7 @@ type meters struct {
 // watch returns streams that pass through the meters.
 func (m *meters) watch(streams channels.Streams) channels.Streams {
 	m.watching.Store(true)
+	m.input.digest.narrow, m.output.digest.narrow, m.stderr.digest.narrow = streams.Narrow, streams.Narrow, streams.Narrow
 	if streams.Input != nil && streams.Rewind == nil {
 		m.input.source, m.input.held = streams.Input, nil
 		streams.Input = &m.input

@@ -58,6 +58,7 @@ func (l *Ledger) newClaim(a *account, conn *Conn, cost Cost) *Claim {
 	a.claims[c] = struct{}{}
 	if conn != nil {
 		conn.claims[c] = struct{}{}
+		conn.noteCalls()
 	}
 	c.add(cost, 0)
 	return c
@@ -115,7 +116,7 @@ func (c *Claim) reserve(ctx context.Context, bytes int64, starting bool) error {
 	case a == nil:
 		w.finish(errClosed)
 	case a.isLobby():
-		shed = c.conn.makeRoom(bytes)
+		shed = c.conn.makeRoom(bytes, c.conn.memory+bytes)
 		a.growing = append(a.growing, w)
 	case !starting:
 		a.growing = append(a.growing, w)
@@ -155,7 +156,7 @@ func (l *Ledger) serve(a *account) {
 		next := 0
 		// The overdrawn claim must not wait behind those that wait for it.
 		if a.overdrawn != nil && a.overdrawn.waiters > 0 {
-			next = slices.IndexFunc(a.growing, func(w *waiter) bool { return w.claim == a.overdrawn })
+			next = max(0, slices.IndexFunc(a.growing, func(w *waiter) bool { return w.claim == a.overdrawn }))
 		}
 		if !l.answer(a, a.growing[next], true) {
 			break
@@ -227,6 +228,7 @@ func (c *Claim) release() {
 	c.moveTo(nil)
 	if c.conn != nil {
 		delete(c.conn.claims, c)
+		c.conn.noteCalls()
 	}
 }
 

@@ -16,8 +16,15 @@ const (
 	unixGrace = 10 * time.Millisecond
 )
 
-// maxUnparsed bounds the charge for what a stranger sent before a call began. No door takes a longer head.
-const maxUnparsed = 1 << 20
+// A server keeps what it reads until a request's head is whole. connCost covers a usual head. More is
+// charged several times over, as it is once parsed, up to the longest head that a door takes.
+const (
+	usualHead  = 8 << 10
+	longHead   = 256 << 10
+	headCopies = 4
+	// headGrace is how long a lobby leaves such a charge alone, since a body may come right behind a head.
+	headGrace = time.Second
+)
 
 var connCost = Cost{Descriptors: 1, Memory: 48 << 10}
 
@@ -31,15 +38,19 @@ type Conn struct {
 	caller   caller
 	admin    bool
 	accepted time.Time
-	stranger atomic.Bool
+	// inCall is set while the connection has a claim and is no stranger's.
+	inCall atomic.Bool
+	// head is how much was read outside a call, since the last began.
+	head atomic.Int64
 
 	// account is nil once the connection has been closed.
 	account *account
 	place   *list.Element
 	claims  map[*Claim]struct{}
-	// unparsed is the charge for what a stranger has sent since its last call began.
-	unparsed int64
-	// memory is unparsed and the memory of the claims.
+	// headCharge has been paid for head since headSince.
+	headCharge int64
+	headSince  time.Time
+	// memory is headCharge and the memory of the claims.
 	memory int64
 }
 
@@ -95,7 +106,7 @@ func (a *account) fitsConn() bool {
 // Assign charges a stranger's connection to a run. After a refusal it is still a stranger's, as it is
 // if the run has ended.
 func (c *Conn) Assign(run Run) *gwv1.Error {
-	if !c.stranger.Load() || run.Ended() {
+	if run.Ended() {
 		return nil
 	}
 	l := c.ledger
@@ -118,7 +129,6 @@ func (c *Conn) assign(a *account) *gwv1.Error {
 			"the run has %d connections, its share of the gateway's %d descriptors; share one, or start the gateway with a higher `ulimit -n`",
 			a.conns.Len(), l.limits.Descriptors)
 	}
-	c.setUnparsed(0)
 	c.moveTo(a)
 	return nil
 }
@@ -134,7 +144,8 @@ func (c *Conn) Begin(run Run, memory int64) (*Claim, *gwv1.Error) {
 	if c.account == nil {
 		return nil, errClosed
 	}
-	c.setUnparsed(0)
+	c.head.Store(0)
+	c.chargeHead(0)
 	payer := c.account
 	switch {
 	case active:
@@ -145,7 +156,7 @@ func (c *Conn) Begin(run Run, memory int64) (*Claim, *gwv1.Error) {
 	case c.admin:
 		return l.newClaim(l.admins, c, cost), nil
 	case payer.isLobby():
-		shed = c.makeRoom(memory)
+		shed = c.makeRoom(memory, c.memory+memory)
 	}
 	if !payer.fits(cost) {
 		return nil, l.overloaded(payer, cost)
@@ -153,17 +164,19 @@ func (c *Conn) Begin(run Run, memory int64) (*Claim, *gwv1.Error) {
 	return l.newClaim(payer, c, cost), nil
 }
 
-// makeRoom forgets the connections in c's lobby that hold more memory than c would, the largest first,
-// until so much more fits. The caller must close them.
-func (c *Conn) makeRoom(memory int64) (shed []*Conn) {
+// makeRoom forgets other connections of c's lobby, the largest first, until so much more memory fits. It
+// spares those that hold less than least. The caller must close the others.
+func (c *Conn) makeRoom(memory, least int64) (shed []*Conn) {
 	for lobby := c.account; !lobby.fits(Cost{Memory: memory}); {
-		largest := c
+		var largest *Conn
+		most, recent := least-1, time.Now().Add(-headGrace)
 		for place := lobby.conns.Front(); place != nil; place = place.Next() {
-			if other := place.Value.(*Conn); other.memory > largest.memory {
-				largest = other
+			other := place.Value.(*Conn)
+			if other != c && other.memory > most && (len(other.claims) > 0 || other.headSince.Before(recent)) {
+				largest, most = other, other.memory
 			}
 		}
-		if largest.memory < c.memory+memory {
+		if largest == nil {
 			break
 		}
 		largest.forget()
@@ -172,35 +185,42 @@ func (c *Conn) makeRoom(memory int64) (shed []*Conn) {
 	return shed
 }
 
-// Read charges a stranger for the bytes that a server keeps while a request's head is incomplete.
+// Read charges for a long head. If there is no room for one, a run loses this connection, and a lobby
+// its largest others: it cannot yet tell whose this one is.
 func (c *Conn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if n == 0 || !c.stranger.Load() {
+	if c.inCall.Load() {
 		return n, err
 	}
-	l := c.ledger
-	var shed []*Conn
-	l.mu.Lock()
-	if c.account == l.strangers {
-		// Parsed, a head takes several times its size.
-		more := min(4*int64(n), maxUnparsed-c.unparsed)
-		shed = c.makeRoom(more)
-		// A short head is let through, or a full lobby would keep out a run's first call.
-		if c.unparsed > connCost.Memory && !c.account.fits(Cost{Memory: more}) {
-			c.forget()
-			shed = append(shed, c)
-		} else {
-			c.setUnparsed(c.unparsed + more)
-		}
+	if head := c.head.Add(int64(n)); head <= usualHead || head-int64(n) > longHead {
+		return n, err
 	}
-	l.unlockAndClose(shed)
+	var shed []*Conn
+	c.ledger.mu.Lock()
+	head := min(c.head.Load(), longHead)
+	more := Cost{Memory: headCopies*head - c.headCharge}
+	switch {
+	case c.account == nil, c.admin:
+	case c.account.isLobby():
+		shed = c.makeRoom(more.Memory, 1)
+		c.chargeHead(headCopies * head)
+	case head > longHead/2 && len(c.claims) == 0 && !c.account.fits(more):
+		c.forget()
+		shed = append(shed, c)
+	default:
+		c.chargeHead(headCopies * head)
+	}
+	c.ledger.unlockAndClose(shed)
 	return n, err
 }
 
-func (c *Conn) setUnparsed(memory int64) {
-	c.account.add(Cost{Memory: memory - c.unparsed})
-	c.memory += memory - c.unparsed
-	c.unparsed = memory
+func (c *Conn) chargeHead(memory int64) {
+	if c.headCharge == 0 && memory > 0 {
+		c.headSince = time.Now()
+	}
+	c.account.add(Cost{Memory: memory - c.headCharge})
+	c.memory += memory - c.headCharge
+	c.headCharge = memory
 }
 
 // Close closes the connection, and releases all that was charged for it.
@@ -219,7 +239,7 @@ func (c *Conn) forget() {
 	for claim := range c.claims {
 		claim.release()
 	}
-	c.setUnparsed(0)
+	c.chargeHead(0)
 	c.moveTo(nil)
 }
 
@@ -235,8 +255,9 @@ func (c *Conn) otherUser() *account {
 
 // moveTo gives the connection, and its owner's claims on it, to another account or to none.
 func (c *Conn) moveTo(next *account) {
+	cost := connCost.plus(Cost{Memory: c.headCharge})
 	if old := c.account; old != nil {
-		old.add(connCost.negated())
+		old.add(cost.negated())
 		old.conns.Remove(c.place)
 		old.count(c.caller, -1)
 		for claim := range c.claims {
@@ -246,13 +267,15 @@ func (c *Conn) moveTo(next *account) {
 		}
 	}
 	c.account = next
-	c.stranger.Store(next == c.ledger.strangers)
+	c.noteCalls()
 	if next != nil {
-		next.add(connCost)
+		next.add(cost)
 		c.place = next.conns.PushBack(c)
 		next.count(c.caller, 1)
 	}
 }
+
+func (c *Conn) noteCalls() { c.inCall.Store(len(c.claims) > 0 && c.account != c.ledger.strangers) }
 
 func (a *account) count(who caller, change int) {
 	if !a.isLobby() {

@@ -25,7 +25,7 @@ const (
 	// MaxConnections is the most that a run may have, where the daemon's limits allow so many.
 	MaxConnections = 4096
 	// MaxBuffers is the most bytes of buffers that a run may have, likewise.
-	MaxBuffers = 384 << 20
+	MaxBuffers = 256 << 20
 
 	// ownDescriptors are kept for the log, the secrets, the listeners and on_event.
 	ownDescriptors = 64
@@ -242,7 +242,7 @@ func (l *Ledger) empty(a *account) (shed []*Conn) {
 		switch other := conn.otherUser(); {
 		case other != nil:
 			conn.moveTo(other)
-		case conn.memory <= maxKept && free.Descriptors > size.Descriptors/2 && free.Memory-conn.memory > size.Memory/2:
+		case conn.memory-conn.headCharge <= maxKept && free.Descriptors > size.Descriptors/2 && free.Memory-conn.memory > size.Memory/2:
 			conn.moveTo(l.strangers)
 			l.strangers.conns.MoveToFront(conn.place)
 		default:

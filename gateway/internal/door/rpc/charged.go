@@ -25,9 +25,6 @@ const (
 	requestCopies = 3
 )
 
-var errOversized = status.Errorf(codes.ResourceExhausted,
-	"the limit is %d MiB for one message; send larger input in pieces, with ExecuteStream", maxRequestMessage>>20)
-
 // transportStream is the stream beneath a grpc.ServerStream. RecvMsg takes in a message of any size at
 // once; these methods tell the size first, while the caller is still held to its window.
 type transportStream interface {
@@ -46,8 +43,7 @@ type charged struct {
 	claim     *quota.Claim
 
 	// holders counts the handler, and the messages that wait in gRPC.
-	holders   atomic.Int32
-	oversized atomic.Bool
+	holders atomic.Int32
 
 	// These belong to whoever receives. largest is the largest message after the first.
 	header   [5]byte
@@ -75,12 +71,12 @@ func (d *door) charge(stream grpc.ServerStream) (*charged, error) {
 	return c, nil
 }
 
-// refuse has the path record the refusal of an action that was not read. That also gives an ended run,
-// or a caller without a token, its own reason instead.
+// refuse has the path record the refusal of an action whose first message was not read. That also gives
+// an ended run, or a caller without a token, its own reason instead.
 func (c *charged) refuse(refusal *gwv1.Error) error {
 	switch c.transport.Method() {
 	case gwv1.GatewayService_Execute_FullMethodName, gwv1.GatewayService_ExecuteStream_FullMethodName:
-		if !c.who.Admin {
+		if !c.who.Admin && !c.received {
 			_, refusal = c.door.Path.Execute(c.ctx, &action.Call{Identity: c.who, Objection: refusal})
 		}
 	}
@@ -104,12 +100,12 @@ func (c *charged) RecvMsg(message any) error {
 		return status.Error(codes.Internal, "the message is compressed; send it plain")
 	}
 	if size > maxRequestMessage {
-		c.oversized.Store(true)
-		return errOversized
+		return c.refuse(action.Invalid("the limit is %d MiB for one message; send larger input in pieces, with ExecuteStream", maxRequestMessage>>20))
 	}
 	if err := c.makeRoom(size); err != nil {
 		return err
 	}
+	c.received = true
 	data, err := c.transport.Read(int(size))
 	if errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
@@ -134,7 +130,6 @@ func (c *charged) makeRoom(size int64) error {
 		c.largest = size
 		return c.claim.Reserve(c.ctx, requestCopies*more)
 	}
-	c.received = true
 	err := c.claim.Await(c.ctx, requestCopies*size)
 	if refusal, ok := errors.AsType[*gwv1.Error](err); ok {
 		return c.refuse(refusal)

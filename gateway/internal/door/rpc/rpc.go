@@ -62,8 +62,8 @@ func NewServer(given Options) *Server {
 	s := &Server{door: d, Server: grpc.NewServer(
 		grpc.Creds(peerCredentials{insecure.NewCredentials()}),
 		grpc.MaxHeaderListSize(maxMetadata),
-		// Above gw's own limit, which refuses by name where this one would only make callers wait.
-		grpc.MaxConcurrentStreams(2*action.MaxInFlight),
+		// Far above a run's own limit, which refuses by name where this one would only make callers wait.
+		grpc.MaxConcurrentStreams(8*action.MaxInFlightPerRun),
 		grpc.StaticStreamWindowSize(wire.RequestWindow),
 		grpc.StaticConnWindowSize(wire.ConnWindow),
 		grpc.ForceServerCodecV2(wire.Codec{}),
@@ -139,11 +139,7 @@ func (d *door) guard(handler grpc.StreamHandler) grpc.StreamHandler {
 			return d.clean(err)
 		}
 		defer charged.leave()
-		err = handler(server, charged)
-		if charged.oversized.Load() {
-			return errOversized
-		}
-		return d.clean(err)
+		return d.clean(handler(server, charged))
 	}
 }
 

@@ -31,12 +31,18 @@ func (d *door) ExecuteStream(stream gwv1.GatewayService_ExecuteStreamServer) err
 	if first.GetStart() == nil {
 		call.Objection = action.Invalid("a stream's first message must be its start")
 	}
+	whole, cut := context.WithCancelCause(stream.Context())
+	defer cut(nil)
 	call.Open = func(ctx context.Context) channels.Streams {
 		streams := out.streams(ctx)
-		streams.Input, streams.InputSize = streamedInput(ctx, stream, first, operation)
+		if operation.Follows(first.InputSize != nil) == protocol.Nothing {
+			go refuseInput(stream, cut)
+		} else {
+			streams.Input, streams.InputSize = streamedInput(ctx, stream, first, operation)
+		}
 		return streams
 	}
-	outcome, failure := d.Path.Execute(stream.Context(), call)
+	outcome, failure := d.Path.Execute(whole, call)
 	close(out.queue)
 	if failure != nil {
 		select {
@@ -49,14 +55,25 @@ func (d *door) ExecuteStream(stream gwv1.GatewayService_ExecuteStreamServer) err
 	return stream.Send(&gwv1.ExecuteStreamResponse{Part: &gwv1.ExecuteStreamResponse_End{End: respond(operation, outcome, protocol.Output{})}})
 }
 
+// refuseInput cuts off an action that was begun without input if some comes, so that it is not lost unseen.
+func refuseInput(stream gwv1.GatewayService_ExecuteStreamServer, cut context.CancelCauseFunc) {
+	for {
+		message, err := stream.Recv()
+		if err != nil {
+			return
+		}
+		if len(message.GetInput()) > 0 {
+			cut(action.Invalid("a GET, HEAD or OPTIONS has a streamed body only if its start has an input_size; set that, or send no input"))
+			return
+		}
+	}
+}
+
 // streamedInput is the input that follows a stream's start, or nil if none does.
 func streamedInput(ctx context.Context, stream gwv1.GatewayService_ExecuteStreamServer, first *gwv1.ExecuteStreamRequest, operation protocol.Request) (io.Reader, int64) {
 	follows, size := operation.Follows(first.InputSize != nil), int64(-1)
 	if first.InputSize != nil {
 		size = max(first.GetInputSize(), -1)
-	}
-	if follows == protocol.Nothing {
-		return nil, 0
 	}
 	// Two in turn: one is being read while the other is received.
 	part, other := new(wire.Part), new(wire.Part)

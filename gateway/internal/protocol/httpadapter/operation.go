@@ -3,6 +3,7 @@ package httpadapter
 
 import (
 	"context"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"gw/channels/httpchannel"
 	"gw/gateway/internal/action"
 	"gw/gateway/internal/protocol"
+	"gw/gateway/internal/protocol/peek"
 	"gw/gateway/policy"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -40,13 +42,35 @@ func (o Operation) Plan(rules *policy.Policy, upstream action.Upstream, streams 
 	if err != nil {
 		return nil, err
 	}
-	input, err := request.Inspect(rules, prepared.Header, streams.Input)
+	body := streams.Input
+	if body != nil && streams.Reserve != nil && prepared.Header["Content-Encoding"] != nil {
+		compressed := &inflated{body, streams.Reserve}
+		defer func() { compressed.reserve = nil }()
+		body = compressed
+	}
+	input, err := request.Inspect(rules, prepared.Header, body)
 	if streams.Rewind != nil {
 		streams.Rewind()
 	} else {
 		streams.Input = input
 	}
 	return &planned{request, prepared}, err
+}
+
+// inflated reserves memory if the rules read a compressed body, which may unpack to all that they read of one.
+type inflated struct {
+	source  io.Reader
+	reserve func(bytes int) error
+}
+
+func (i *inflated) Read(p []byte) (int, error) {
+	if reserve := i.reserve; reserve != nil {
+		i.reserve = nil
+		if err := reserve(3 * peek.Max); err != nil {
+			return 0, err
+		}
+	}
+	return i.source.Read(p)
 }
 
 // Input implements protocol.Request.
