@@ -4,14 +4,13 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
+	"net/http/httptrace"
 	"os"
 	"strings"
 	"sync"
@@ -20,6 +19,7 @@ import (
 	"time"
 
 	"gw/gateway/gwtest"
+	"gw/gateway/gwtest/doortest"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -40,51 +40,13 @@ func (f *fixture) proxyClient(http2 bool) *http.Client {
 	if known, ok := proxyClients.Load(key); ok {
 		return known.(*http.Client)
 	}
-	proxy, err := url.Parse(f.run.Env["HTTPS_PROXY"])
-	f.must(err)
-	ca, err := os.ReadFile(f.run.Env["NODE_EXTRA_CA_CERTS"])
-	f.must(err)
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(ca)
-	client := &http.Client{
-		Transport:     &http.Transport{Proxy: http.ProxyURL(proxy), TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: http2},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-	f.Cleanup(client.CloseIdleConnections)
-	known, _ := proxyClients.LoadOrStore(key, client)
+	known, _ := proxyClients.LoadOrStore(key, doortest.ProxyClient(f.T, f.run, http2))
 	return known.(*http.Client)
 }
 
 func proxyDoor(http2 bool) door {
 	return func(ctx context.Context, f *fixture, given *gwv1.HttpRequest, out io.Writer) (*gwv1.HttpResponse, error) {
-		request, err := http.NewRequestWithContext(ctx, given.GetMethod(), f.upstream.URL+given.GetPath(), strings.NewReader(string(given.GetBody())))
-		if err != nil {
-			return nil, err
-		}
-		for _, header := range given.GetHeaders() {
-			request.Header.Add(header.GetName(), header.GetValue())
-		}
-		response, err := f.proxyClient(http2).Do(request)
-		if err != nil {
-			return nil, err
-		}
-		defer response.Body.Close()
-		if response.ProtoAtLeast(2, 0) != http2 {
-			f.Errorf("spoke %s", response.Proto)
-		}
-		if reason, ok := gwv1.ParseWord[gwv1.Reason](response.Header.Get("Gw-Reason")); ok {
-			text, _ := io.ReadAll(response.Body)
-			return nil, &gwv1.Error{Reason: reason, Message: string(text), ActionID: response.Header.Get("Gw-Action-Id"), Sent: response.Header.Get("Gw-Effect") != "none"}
-		}
-		_, err = io.Copy(out, response.Body)
-		reply := &gwv1.HttpResponse{Status: int32(response.StatusCode)}
-		for name := range response.Header {
-			reply.Headers = append(reply.Headers, &gwv1.Header{Name: name, Value: response.Header.Get(name)})
-		}
-		for name := range response.Trailer {
-			reply.Trailers = append(reply.Trailers, &gwv1.Header{Name: name, Value: response.Trailer.Get(name)})
-		}
-		return reply, err
+		return doortest.Proxy(ctx, f.proxyClient(http2), f.upstream.URL, given, out)
 	}
 }
 
@@ -340,7 +302,10 @@ func (c deafConn) Read(p []byte) (int, error) {
 func TestAnHTTP2ClientThatStopsReadingItsSocketIsCutOff(t *testing.T) {
 	var deaf atomic.Bool
 	var sent atomic.Int64
-	f := newFixture(t, func(w http.ResponseWriter, _ *http.Request) {
+	f := newFixture(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/other" {
+			return
+		}
 		deaf.Store(true)
 		_, _ = io.Copy(writerFunc(func(p []byte) (int, error) {
 			sent.Add(int64(len(p)))
@@ -360,60 +325,43 @@ func TestAnHTTP2ClientThatStopsReadingItsSocketIsCutOff(t *testing.T) {
 			response.Body.Close()
 		}
 	}()
-	f.eventually("the flood backs up", func() bool {
-		before := sent.Load()
-		time.Sleep(100 * time.Millisecond)
-		return before > 0 && sent.Load() == before
+	other := f.gw.NewRun(nil)
+	doortest.AwaitBlockedWrite(t, &sent, func() {
+		_, err := other.Execute(t.Context(), execute(get("/other")))
+		f.must(err)
 	})
 	if ending := f.gw.Expire(f.run.ID); ending.GetNotRecorded() != "" || f.last().GetOutcome() != "cut_off" {
 		t.Errorf("%v; logged %v", ending, f.last())
 	}
 }
 
-func TestAnUploadThatWaitsDoesNotStallTheOthersOnItsHTTP2Connection(t *testing.T) {
-	resume := make(chan struct{})
-	f := newFixture(t, func(_ http.ResponseWriter, r *http.Request) {
-		if r.URL.Path == "/waits" {
-			<-resume
-			return
-		}
-		_, _ = io.Copy(io.Discard, r.Body)
-	})
-	var dials, sent atomic.Int64
-	f.proxyClient(true).Transport.(*http.Transport).DialContext = func(_ context.Context, network, address string) (net.Conn, error) {
-		dials.Add(1)
-		return net.Dial(network, address)
+func TestUploadsThatWaitDoNotStallTheOthersOnTheirHTTP2Connection(t *testing.T) {
+	// It never answers a handshake, so gw reads none of the bodies.
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	(&fixture{T: t}).must(err)
+	defer silent.Close()
+	origin := "https://" + silent.Addr().String()
+	f := newFixtureWith(t, gwtest.Options{Config: fmt.Sprintf("[profile.default]\nallow = ['silent']\n[http.silent]\nurl = %q\nsecret = 'api-token'\n", origin)}, nil)
+	f.proxyClient(true).Transport.(*http.Transport).MaxConnsPerHost = 1
+
+	// Together they are several times what net/http allows a connection by default.
+	const uploads, size = 40, 200 << 10
+	var written atomic.Int32
+	ctx, cancel := context.WithCancel(httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{
+		WroteRequest: func(httptrace.WroteRequestInfo) { written.Add(1) },
+	}))
+	var callers sync.WaitGroup
+	defer callers.Wait()
+	defer cancel()
+	for range uploads {
+		callers.Go(func() {
+			request, _ := http.NewRequestWithContext(ctx, http.MethodPut, origin, strings.NewReader(strings.Repeat("a", size)))
+			if response, err := f.proxyClient(true).Do(request); err == nil {
+				response.Body.Close()
+			}
+		})
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
-	upload := func(path string, body io.Reader) error {
-		request, _ := http.NewRequestWithContext(ctx, http.MethodPut, f.upstream.URL+path, body)
-		response, err := f.proxyClient(true).Do(request)
-		if err == nil && response.Body.Close() == nil && response.StatusCode != http.StatusOK {
-			return errors.New(response.Status)
-		}
-		return err
-	}
-	waiting := background(func() error {
-		return upload("/waits", io.TeeReader(endless{}, writerFunc(func(p []byte) (int, error) {
-			sent.Add(int64(len(p)))
-			return len(p), nil
-		})))
-	})
-	defer func() {
-		cancel()
-		if err := <-waiting; !errors.Is(err, context.Canceled) {
-			t.Errorf("the upload did not wait: %v", err)
-		}
-		close(resume)
-	}()
-	f.eventually("the upload backs up", func() bool {
-		before := sent.Load()
-		time.Sleep(100 * time.Millisecond)
-		return f.arrivals.Load() == 1 && sent.Load() == before
-	})
-	if err := upload("/passes", io.LimitReader(endless{}, 5<<20)); err != nil || dials.Load() != 1 {
-		t.Errorf("%v, over %d connections", err, dials.Load())
-	}
+	f.eventually("every body is written while all wait", func() bool { return written.Load() == uploads && f.status().GetInFlight() == uploads })
 }
 
 func TestAPlainRequestThatATunnelsHostDroppedHasAPossibleEffect(t *testing.T) {

@@ -98,7 +98,7 @@ func TestACallerThatDoesNotReadIsCutOffAndHoldsNobodyUp(t *testing.T) {
 		if f.wantBroken(err); p.has(lateReasons) {
 			doortest.WantReason(t, err, expired)
 		}
-		if got > ended.GetOutputSize() && p.door.recordedAs != gwv1.Door_DOOR_PROXY {
+		if got > ended.GetOutputSize() {
 			t.Errorf("the caller got %d bytes, and the action's end records %d", got, ended.GetOutputSize())
 		}
 	}, backPressure)

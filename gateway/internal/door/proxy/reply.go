@@ -121,10 +121,17 @@ func (p *proxyReply) Write(b []byte) (int, error) {
 	defer p.mu.Unlock()
 	if !p.streaming.Load() && len(p.held)+len(b) <= holdBytes {
 		p.held = append(p.held, b...)
-	} else if err := p.stream(b); err != nil {
+		return len(b), nil
+	}
+	switch err := p.stream(b); {
+	case err == nil:
+		return len(b), nil
+	case p.streaming.Load():
+		// Part of b may have left, so the record must cover it.
+		return len(b), action.ErrCancelled
+	default:
 		return 0, action.ErrCancelled
 	}
-	return len(b), nil
 }
 
 // stream sends what was held, and more.
@@ -138,6 +145,7 @@ func (p *proxyReply) stream(more []byte) error {
 	if first {
 		p.writeHead()
 		_, _ = p.w.Write(p.held) // A failure shows in the flush.
+		p.held = nil
 	}
 	_, _ = p.w.Write(more)
 	return http.NewResponseController(p.w).Flush()
