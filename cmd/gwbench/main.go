@@ -35,6 +35,8 @@ func main() {
 	switch os.Getenv(roleVariable) {
 	case "upstream":
 		err = serveUpstream(os.Args[1], os.Args[2] == "true")
+	case "runaway":
+		err = commitExcess(os.Args[1], os.Args[2], os.Args[3])
 	case "baseline":
 		err = serveBaseline(os.Args[1], os.Args[2], proxyKind(os.Args[3]), os.Args[4])
 	default:
