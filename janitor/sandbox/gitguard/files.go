@@ -50,15 +50,6 @@ func coarseNow() int64 {
 	return now.Nano()
 }
 
-func within(path, folder string) bool {
-	rest, ok := strings.CutPrefix(path, folder)
-	return ok && (rest == "" || rest[0] == '/')
-}
-
-func withinAny(path string, folders []string) bool {
-	return slices.ContainsFunc(folders, func(folder string) bool { return within(path, folder) })
-}
-
 // from returns path as seen from a folder. It is not cleaned, since ".." after a link does not undo it.
 func from(folder, path string) string {
 	if filepath.IsAbs(path) {

@@ -91,18 +91,19 @@ func Begin(options Options) (_ *Run, err error) {
 		run.Mounts = append(run.Mounts, sandbox.Mount{Source: cover.Copy, Target: folder, Writable: true})
 	}
 	standIns, notes, err := g.standIns(options.Hidden)
-	run.Mounts, run.Notes = append(run.Mounts, standIns...), append(untold, notes...)
+	run.Mounts, run.Notes = append(run.Mounts, standIns...), slices.Concat(untold, notes)
 	return run, errors.Join(err, g.failure, run.state.save(own))
 }
 
 // Conclude returns the lines for the run's summary. Unless Watch has called watched, Conclude does its work.
 func (r *Run) Conclude(watched bool) []string {
 	defer r.Lock.Close()
-	own, pending := r.state.load(r.id)
-	if pending && !watched {
-		r.state.finish([]*record{own})
-		pending = false
+	if !watched {
+		if own, ok := r.state.load(r.id); ok {
+			r.state.finish([]*record{own})
+		}
 	}
+	pending := peek(filepath.Join(r.state.run(r.id), recordFile)).exists()
 	lines := r.state.collect(r.id)
 	if !pending {
 		r.state.remove(r.id)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gw/janitor/sandbox/fspath"
 	"gw/janitor/sandbox/gitguard/gitconfig"
 )
 
@@ -87,7 +88,7 @@ func (g *guard) conclude() {
 	g.nameToolSettings()
 }
 
-func (g *guard) writable(path string) bool { return withinAny(path, g.own.Writable) }
+func (g *guard) writable(path string) bool { return fspath.WithinAny(path, g.own.Writable) }
 
 // never is later than any change.
 const never = math.MaxInt64
@@ -113,7 +114,7 @@ func (g *guard) old(path string) bool {
 // live returns the runs whose commands may still be writing at path, the guard's own among them.
 func (g *guard) live(path string) []*record {
 	return slices.DeleteFunc(g.state.records(), func(r *record) bool {
-		if r.End != 0 || !withinAny(path, r.Writable) || r.ID == g.own.ID {
+		if r.End != 0 || !fspath.WithinAny(path, r.Writable) || r.ID == g.own.ID {
 			return r.ID != g.own.ID || g.final
 		}
 		held, err := lock(g.state.run(r.ID), unix.LOCK_EX|unix.LOCK_NB)
@@ -129,7 +130,7 @@ func (g *guard) forcing(path string, do func() error) error {
 		return err
 	}
 	var way []string
-	for step := path; g.writable(step) || within(step, g.state.path("runs")); step = filepath.Dir(step) {
+	for step := path; g.writable(step) || fspath.Within(step, g.state.path("runs")); step = filepath.Dir(step) {
 		way = append(way, step)
 	}
 	for i, step := range slices.Backward(way) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"gw/janitor/sandbox/fspath"
 	"gw/janitor/sandbox/gitguard/gitconfig"
 )
 
@@ -79,7 +80,7 @@ func (c *check) harmless(setting gitconfig.Setting, in *scope) bool {
 	case key == "core.worktree", key == "submodule.*.gitdir":
 		// Git sets these for submodules. Elsewhere they would have it look at other files than the user does.
 		if name == "gitdir" {
-			return within(realPath(from(in.top, setting.Value)), in.gitDir+"/modules")
+			return fspath.Within(realPath(from(in.top, setting.Value)), in.gitDir+"/modules")
 		}
 		return strings.Contains(in.gitDir, "/modules/") && c.writable(realPath(from(in.gitDir, setting.Value)))
 	default:
@@ -142,7 +143,7 @@ func (c *check) leadsOutOfSight(address string, in *scope) bool {
 	// Git also tries the path with these endings.
 	for _, ending := range []string{"", "/.git", ".git", ".git/.git"} {
 		target := realPath(from(in.top, strings.TrimRight(path, "/")+ending))
-		if target == "" || within(target, string(c.state)) {
+		if target == "" || fspath.Within(target, string(c.state)) {
 			return true
 		}
 		if c.writable(target) && peek(target).folder() {

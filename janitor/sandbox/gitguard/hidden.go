@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gw/janitor/sandbox"
+	"gw/janitor/sandbox/fspath"
 	"gw/janitor/sandbox/gitguard/gitconfig"
 )
 
@@ -40,7 +41,7 @@ func (g *guard) standIns(hidden []string) (mounts []sandbox.Mount, notes []strin
 		}
 		for _, path := range paths {
 			standIn, covered := peek(staged+"/"+path), peek(top+"/"+path)
-			nested := slices.ContainsFunc(paths, func(other string) bool { return other != path && within(path, other) })
+			nested := slices.ContainsFunc(paths, func(other string) bool { return other != path && fspath.Within(path, other) })
 			if !nested && standIn.exists() && standIn.mode&unix.S_IFMT == covered.mode&unix.S_IFMT {
 				mounts = append(mounts, sandbox.Mount{Source: staged + "/" + path, Target: top + "/" + path})
 			}
@@ -51,7 +52,7 @@ func (g *guard) standIns(hidden []string) (mounts []sandbox.Mount, notes []strin
 
 // topOf returns the working tree that holds path, if the run can commit there.
 func (g *guard) topOf(path string) string {
-	for top := filepath.Dir(path); top == g.own.Top || g.writable(top) || g.own.Top != "" && within(top, g.own.Top); top = filepath.Dir(top) {
+	for top := filepath.Dir(path); top == g.own.Top || g.writable(top) || g.own.Top != "" && fspath.Within(top, g.own.Top); top = filepath.Dir(top) {
 		if peek(top + "/.git").exists() {
 			return top
 		}

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gw/janitor/sandbox/fspath"
 	"gw/janitor/sandbox/gitguard/gitconfig"
 )
 
@@ -47,7 +48,7 @@ type cover struct {
 // coverOf returns the cover above path. A folder that was replaced has lost its cover.
 func (r *record) coverOf(path string) *cover {
 	for i, cover := range r.Covers {
-		if !within(path, cover.Folder) {
+		if !fspath.Within(path, cover.Folder) {
 			continue
 		}
 		if now := peek(cover.Folder); now.inode == cover.Inode && now.born == cover.Born {
@@ -190,12 +191,12 @@ func (g *guard) plannedCovers(hidden []string) (folders []string) {
 		return nil
 	}
 	for _, folder := range top.hookFolders {
-		overlaps := func(other string) bool { return within(other, folder) || within(folder, other) }
+		overlaps := func(other string) bool { return fspath.Within(other, folder) || fspath.Within(folder, other) }
 		ok := g.writable(folder) && peek(folder).folder() && !slices.ContainsFunc(slices.Concat(hidden, folders), overlaps) &&
-			!slices.ContainsFunc(g.own.Writable, func(root string) bool { return within(root, folder) })
+			!slices.ContainsFunc(g.own.Writable, func(root string) bool { return fspath.Within(root, folder) })
 		for path, hook := range g.usersHooks {
 			// A second name would be a way past the cover.
-			ok = ok && (!within(path, folder) || (hook.regular() || hook.link()) && hook.links <= 1)
+			ok = ok && (!fspath.Within(path, folder) || (hook.regular() || hook.link()) && hook.links <= 1)
 		}
 		if ok {
 			folders = append(folders, folder)
@@ -213,7 +214,7 @@ func (g *guard) cover(folder string) (cover, error) {
 		return made, err
 	}
 	for path, hook := range g.usersHooks {
-		if !within(path, folder) || !peek(path).exists() {
+		if !fspath.Within(path, folder) || !peek(path).exists() {
 			continue
 		}
 		copied := made.Copy + strings.TrimPrefix(path, folder)

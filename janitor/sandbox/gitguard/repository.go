@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"gw/janitor/sandbox/fspath"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -103,7 +105,7 @@ func (c *check) pointer(path string, now file, prefix, base string, allowed func
 	}
 	was := c.original(path, now)
 	switch {
-	case within(target, string(c.state)) && now.equal(was):
+	case fspath.Within(target, string(c.state)) && now.equal(was):
 		c.replace(path, now, file{})
 		return ""
 	case now.equal(was), target != "" && allowed(target):
@@ -155,7 +157,7 @@ func (c *check) repository(gitDir, top string) {
 func (c *check) safeAlternate(objects string) bool {
 	objects = realPath(objects)
 	if !c.writable(objects) {
-		return objects != "" && !within(objects, string(c.state))
+		return objects != "" && !fspath.Within(objects, string(c.state))
 	}
 	c.enqueueOnce(visit{path: filepath.Dir(objects), urgent: true})
 	return filepath.Base(objects) == "objects" && isGitDir(existsIn(filepath.Dir(objects)))

@@ -7,12 +7,13 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
+
+	"gw/janitor/sandbox/fspath"
 
 	"golang.org/x/sys/unix"
 )
@@ -52,7 +53,7 @@ type record struct {
 
 // mayHaveWritten reports whether what is at path may be this run's unchecked work.
 func (r *record) mayHaveWritten(path string) bool {
-	return withinAny(path, r.Writable) && !r.Checked[path] && !r.Checked[filepath.Dir(path)+"/"] && r.coverOf(path) == nil
+	return fspath.WithinAny(path, r.Writable) && !r.Checked[path] && !r.Checked[filepath.Dir(path)+"/"] && r.coverOf(path) == nil
 }
 
 func (s state) path(names ...string) string {
@@ -85,12 +86,13 @@ func lock(folder string, how int) (*os.File, error) {
 	return held, nil
 }
 
+// save appends a version of a record. Replacing the file would make ext4 write it out at once.
 func (s state) save(r *record) error {
 	var data bytes.Buffer
 	if err := gob.NewEncoder(&data).Encode(r); err != nil {
 		return err
 	}
-	return put(filepath.Join(s.run(r.ID), recordFile), file{mode: 0o600, data: data.String()})
+	return appendTo(filepath.Join(s.run(r.ID), recordFile), data.String())
 }
 
 // sync makes a run's record outlast a loss of power.
@@ -104,11 +106,14 @@ func (s state) sync(id string) {
 }
 
 func (s state) load(id string) (r *record, ok bool) {
-	data, err := os.ReadFile(filepath.Join(s.run(id), recordFile))
-	if err == nil {
-		err = gob.NewDecoder(bytes.NewReader(data)).Decode(&r)
+	data, _ := os.ReadFile(filepath.Join(s.run(id), recordFile))
+	for versions := bytes.NewReader(data); ; {
+		var next record
+		if gob.NewDecoder(versions).Decode(&next) != nil {
+			return r, r != nil
+		}
+		r = &next
 	}
-	return r, err == nil
 }
 
 func (s state) records() (records []*record) {
@@ -152,19 +157,7 @@ func (s state) recover() (others []*record, untold []string) {
 	return others, untold
 }
 
-// remove deletes a run's folder, in which the run may have closed folders to their owner.
-func (s state) remove(id string) {
-	if os.RemoveAll(s.run(id)) == nil {
-		return
-	}
-	_ = filepath.WalkDir(s.run(id), func(path string, entry fs.DirEntry, _ error) error {
-		if entry != nil && entry.IsDir() {
-			_ = os.Chmod(path, 0o700)
-		}
-		return nil
-	})
-	os.RemoveAll(s.run(id))
-}
+func (s state) remove(id string) { _ = fspath.RemoveAll(s.run(id)) }
 
 func digest(text string) string {
 	sum := sha256.Sum256([]byte(text))

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"gw/janitor/sandbox/fspath"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -155,7 +157,7 @@ func (g *guard) found(parent visit, name string, kind fs.FileMode) bool {
 func (g *guard) checkLink(top, path string, fresh bool) {
 	target, err := os.Readlink(path)
 	// Git itself makes these: one to test the file system, and HEAD under core.preferSymlinkRefs.
-	if err == nil && target != "testing" && !within(filepath.Clean(target), "refs") {
+	if err == nil && target != "testing" && !fspath.Within(filepath.Clean(target), "refs") {
 		(&check{guard: g, place: &place{path: top}, vouched: !fresh}).pin(path)
 	}
 }

@@ -22,6 +22,8 @@ const (
 	// At the end, the walk goes on for a twentieth of the run's time, and until it has seen this much.
 	leastFolders = 64
 	leastEntries = 2000
+	// mostReads empties a queue of inotify's default size.
+	mostReads = 256
 )
 
 // Watch guards a run until ctx ends, which must be after the run's processes are gone. It then checks once more,
@@ -132,7 +134,7 @@ func (g *guard) handleEvents() bool {
 		g.checkPlace(path, true)
 	}
 	for path := range candidates {
-		if known := g.places[strings.TrimSuffix(path, "/.git")]; known == nil || known.gitDir == "" {
+		if !due[strings.TrimSuffix(path, "/.git")] {
 			g.checkIfPlace(path, true)
 		}
 	}
@@ -161,10 +163,12 @@ func (g *guard) walkAgain() {
 func (g *guard) lastCheck() bool {
 	limit := time.Now().Add(time.Duration(coarseNow()-g.own.Start) / 20)
 	g.final = true
-	// The kernel queues 16,384 events by default. Any more are from another run, which may never stop.
-	for reads := 0; reads < 256 && g.handleEvents(); reads++ {
+	// Another run in the same folders may never stop making events.
+	reads := 0
+	for reads < mostReads && g.handleEvents() {
+		reads++
 	}
-	if g.events.partial {
+	if g.events.partial || reads == mostReads {
 		g.other, g.objects, g.scanned, g.entries = nil, nil, 0, 0
 		g.walkAgain()
 	}

@@ -72,6 +72,7 @@ type run struct {
 	// hidden are the host's paths that the view covers.
 	hidden []string
 	brief  brief
+	git    gitRun
 	// held are files that the watcher keeps open, such as locks.
 	held []*os.File
 	// locks are those of the run's own folders.

@@ -1,0 +1,25 @@
+# No commit records a hidden file as emptied or deleted.
+serve '[profile.default]
+hide = [".env", "private", "local.key", "module/.env"]'
+repository library
+echo SAMPLE=2 >library/.env; git -C library add .env; git -C library commit -qm env
+repository project
+cd project
+git submodule -q add ../library module
+echo SAMPLE=1 >.env; hook private/deep/tool true; ln -s deep/tool private/link
+git add -A; git commit -qm tracked
+echo '*.log' >~/ignored; git config --global core.excludesFile '~/ignored'
+for secret in .env module/.env private/new local.key; do echo s3cret >$secret; done
+
+inside '
+	fails grep -r s3cret .env module/.env private local.key
+	same "$(git status --porcelain)" ""
+	echo two >>file; git commit -qam two
+	touch new a.log; git add -A; git commit -qm new
+	echo three >>file; touch untracked; git stash -qu; git checkout -qb other HEAD~; git checkout -q main; git stash pop -q
+	git reset -q --hard; git clean -qfd; git checkout -q .
+	echo two >>module/file; git -C module commit -qam two'
+same "$(cat ~/err)" ''
+same "$(git diff --name-only HEAD~2 HEAD | xargs) $(git -C module diff --name-only HEAD~ HEAD)" 'file new file'
+same "$(cat .env module/.env private/new local.key | xargs)" 's3cret s3cret s3cret s3cret'
+same "$(git status --porcelain | xargs)" 'M .env M module ?? local.key ?? private/new'
