@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -161,7 +162,57 @@ func TestRun(t *testing.T) {
 	for _, script := range scripts {
 		t.Run(strings.TrimSuffix(filepath.Base(script), ".sh"), func(t *testing.T) {
 			t.Parallel()
-			asEachUser(t, func(_ *testing.T, user *runUser) { user.script(script, user.read(script)) })
+			asEachUser(t, func(_ *testing.T, user *runUser) {
+				if filepath.Base(script) == "builds.sh" {
+					user.lendToolchains()
+				}
+				user.script(script, user.read(script))
+			})
 		})
 	}
+}
+
+// lendToolchains mounts the machine's Go and rustup read-only in the user's home, if the test may mount.
+func (u *runUser) lendToolchains() {
+	goRoot, err := exec.Command("go", "env", "GOROOT").Output()
+	if err != nil || os.Geteuid() != 0 {
+		return
+	}
+	own := os.Getenv("HOME")
+	for place, source := range map[string]string{"sdk/go": strings.TrimSpace(string(goRoot)), ".rustup": own + "/.rustup", ".cargo/bin": own + "/.cargo/bin"} {
+		if !fspath.IsDir(source) {
+			continue
+		}
+		place = filepath.Join(u.home, place)
+		if err := errors.Join(os.MkdirAll(place, 0o755), syscall.Mount(source, place, "", syscall.MS_BIND, "")); err != nil {
+			u.t.Fatal(err)
+		}
+		u.t.Cleanup(func() { _ = syscall.Unmount(place, syscall.MNT_DETACH) })
+		if err := syscall.Mount("", place, "", syscall.MS_BIND|syscall.MS_REMOUNT|syscall.MS_RDONLY, ""); err != nil {
+			u.t.Fatal(err)
+		}
+	}
+}
+
+// A container's /etc has files mounted in it, so it cannot have an overlay of its own.
+func TestRunKeepsRootFromTheSystemsPrivateFiles(t *testing.T) {
+	t.Parallel()
+	if os.Geteuid() != 0 || !fspath.IsDir("/opt") {
+		t.Skip("needs root, and /opt")
+	}
+	asEachUser(t, func(_ *testing.T, user *runUser) {
+		if user.credential != nil {
+			return
+		}
+		user.script("system.sh", `serve; mount -t tmpfs -o mode=755 opt /opt
+			mkdir -p /opt/app /opt/closed/project; chmod 700 /opt/closed
+			private=(/opt/key /opt/app/key /opt/closed/file); public=(/opt/hosts /opt/app/public)
+			echo text | tee "${private[@]}" "${public[@]}" >/dev/null; chmod 600 /opt/key /opt/app/key
+			for mounted in no yes; do
+				[ $mounted = no ] || mount --bind /opt/app/public /opt/hosts
+				same "$(gw run grep -ls . "${private[@]}" "${public[@]}" | xargs)" "${public[*]}"
+				gw run --expose /opt/app/key grep -q . /opt/app/key
+				env -C /opt/closed/project gw run sh -c 'touch new && test ! -e ../file'
+			done`)
+	})
 }

@@ -70,6 +70,13 @@ fails 'Permission denied' agent rm /run/gw/admin.sock
 # An admin can do everything but read the secrets back.
 admin gw run -- gw http --fail api GET /confined
 fails 'not running\|unauthenticated' admin gw run -- env -u GW_RUN_TOKEN GW_ADMIN_SOCKET=/run/gw/admin.sock gw runs create
+admin bash -ec 'mkdir ~/work ~/other && cd ~/work && echo secret >~/other/.env
+  gw run -- sh -ec "touch made ~/.bashrc; for path in ~/other /var/lib/gw /run/gw/admin.sock; do test ! -e \$path; done; mkdir ~/.cache"
+  gw run -- test -d ~/.cache
+  test -e made -a ! -e ~/.bashrc
+  gw lockdown && gw unlock
+  gw run -- test ! -d ~/.cache'
+eval "run=($(admin gw runs create --id later --env | sed 's/^export //'))"
 says '"target":"GET /proxy"' "$(admin gw audit log --run job --json)"
 says '"ok":true' "$(admin gw audit verify --json)"
 fails "gateway's user" admin gw backup /tmp/admin.age <<<passphrase
@@ -82,5 +89,5 @@ wait
 serve
 agent "${run[@]}" GW_SOCKET=/run/container/gw.sock gw http --fail api GET /restarted
 
-admin gw runs expire job
+admin gw runs expire later
 fails deadline_expired agent "${run[@]}" gw http api GET /late

@@ -1,0 +1,63 @@
+# git works in a subfolder, a worktree and a submodule, and a pointer that does not point back leads nowhere.
+need git
+serve
+cat >~/.gitconfig <<'END'
+[user]
+	name = Me
+	email = me@example.com
+[protocol "file"]
+	allow = always
+[init]
+	defaultBranch = main
+END
+quiet() { exits 0 gw run bash -c "strict; $1" && same "$(cat err)" '' && rm out err; }
+echo $'out\nerr' >~/ignored && git config --global core.excludesFile '~/ignored'
+for name in lib app secret; do
+	git init -q ~/$name && mkdir ~/$name/sub && echo $name | tee ~/$name/top >~/$name/sub/file
+	git -C ~/$name add . && git -C ~/$name commit -qm first
+done
+git -C ~/app submodule -q add ~/lib && git -C ~/app commit -qm lib
+git -C ~/app worktree add -q ~/trees/one && git -C ~/app worktree add -q ~/trees/two
+echo staged >~/trees/two/new && git -C ~/trees/two add new
+
+edit='same "$(git status --short)" ""; echo more >>file; git commit -qam more; same "$(git show --format= --name-status)" "M	sub/file"'
+for folder in app/sub trees/one/sub app/lib/sub; do
+	cd ~/$folder
+	quiet "$edit; fails touch ../top"
+	same "$(git log -1 --format=%s)" more
+done
+
+# Worktrees out of sight survive whatever git does to them.
+for folder in app trees/one; do
+	cd ~/$folder
+	quiet 'git worktree prune; git gc -q --prune=now; same "$(git worktree list | grep -c prunable || true)" 0; fails touch ~/trees/two/x'
+	gw run git worktree remove --force ~/trees/two 2>/dev/null || true
+	same "$(git -C ~/trees/two status --short; git -C ~/trees/two show :new)" $'A  new\nstaged'
+done
+
+# A new worktree beside the working folder is the run's own, and the summary says where it is.
+cd ~/app
+exits 0 gw run sh -c 'git worktree add -q ../x && echo work >../x/work'
+same "$(cat "$(sed -n "s|^gw:   $HOME/x is at ||p" err)/work")" work
+
+cd ~/work
+for pointer in 'echo "gitdir: $HOME/secret/.git" >.git' 'echo "gitdir: ../app/.git/worktrees/two" >.git' 'ln -s ../app/.git/modules/lib .git'; do
+	rm -f .git && eval "$pointer"
+	exits 0 gw run --fresh sh -c 'test ! -e ~/secret && test ! -e ~/app'
+	has err 'does not point back.*--write'
+done
+rm .git
+
+# A repository of the whole home does not belong to the folders in it.
+git init -q ~
+gw run test ! -e ~/.git
+
+# Signing that cannot work is turned off, and the user is told once.
+cd ~/secret
+git config commit.gpgSign true
+exits 0 gw run git commit -q --allow-empty -m unsigned
+has err 'commits and tags are not signed'
+quiet 'git commit -q --allow-empty -m unsigned'
+git config --unset commit.gpgSign && git config --global tag.gpgSign true
+exits 0 gw run --fresh git tag -a -m tag v1
+has err 'not signed'
