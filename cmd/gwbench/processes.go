@@ -63,15 +63,12 @@ func scanRow(b *bench) {
 }
 
 func runRow(b *bench) {
-	d := b.newDaemon("", "[profile.default]\n").start()
-	empty := b.alternate(b.load(d.pid, 1, prints(0, func() *exec.Cmd { return d.cli("run", "--", "true") })))
-	b.report(compared("`gw run -- true`", milliseconds, latency, empty[0], nil, atMost(0.03)))
-
+	w := b.newDaemon("", "[profile.default]\n").start().newWorkplace(0)
 	n := b.scaled(1000)
 	ending := func(prelude string) side {
 		return func() sample {
 			before := processCount()
-			cmd := d.cli("run", "--", "sh", "-c", fmt.Sprintf("%s for i in $(seq %d); do sleep 1d & done; echo ready; cat", prelude, n))
+			cmd := w.sealed("sh", "-c", fmt.Sprintf("%s for i in $(seq %d); do sleep 1d & done; echo ready; cat", prelude, n))
 			input := must(cmd.StdinPipe())
 			b.announced(cmd)
 			if processCount() < before+n {

@@ -17,7 +17,9 @@ var rows = []row{
 	{name: "refusals", about: "a working run, while an ended one is refused in a tight loop", run: refusalsRow},
 	{name: "idle", about: "the daemon at rest", run: idleRow},
 	{name: "scan", about: "gw janitor scan among 2,000 and 20,000 processes, beside ps and ss", run: scanRow, needs: []string{"ps", "ss"}, isolated: true},
-	{name: "run", about: "gw run -- true, and the end of 1,000 descendants", run: runRow, isolated: true},
+	{name: "run", about: "the end of 1,000 descendants", run: runRow, isolated: true},
+	{name: "seal", about: "gw run -- true in a small and a large home, beside bwrap", run: sealRow, needs: []string{"bwrap", "git"}, isolated: true},
+	{name: "sealed-work", about: "git status and a warm build in a sealed run, beside the same outside", run: sealedWorkRow, needs: []string{"git", "go"}, isolated: true},
 	{name: "fleet", about: "expiry across three nodes, and execute beside a gateway that stands alone", run: fleetRow, needs: []string{"etcd"}},
 
 	{name: "headers", about: "execute with 50 more headers each way", run: variation(exchange{path: "/headers", header: manyHeaders(), reply: smallReply}, false)},

@@ -40,12 +40,16 @@ func cleanAssignments(text string) string {
 		for i < len(text) && isTokenByte(text[i]) {
 			i++
 		}
-		if i == len(text) || text[start] == '-' || !assigns(text[:start], text[i]) {
+		if i == len(text) || text[start] == '-' || !assigns(text[:start], text[i]) || !isCredentialName(text[start:i]) {
 			continue
 		}
-		value := text[i+1 : i+1+shellWord(text[i+1:])]
-		// A value that only names other variables holds no secret, and the file may need the name later.
-		if name := text[start:i]; isCredentialName(name) && !isTrivial(value) && !isReference(strings.Trim(value, `"`)) {
+		rest := text[i+1:]
+		// A quote in a comment opens nothing.
+		if line := text[strings.LastIndexByte(text[:start], '\n')+1 : start]; strings.Contains(line, "#") {
+			rest = rest[:span(rest, "\n")]
+		}
+		// A value that only names another variable holds no secret, and the file may need the name later.
+		if value := rest[:shellWord(rest)]; !isTrivial(value) && !isReference(strings.Trim(value, `"`)) {
 			out.WriteString(text[done:start] + unsetName + text[i:i+1] + "1")
 			i += 1 + len(value)
 			done = i
