@@ -2,38 +2,39 @@ package gateway
 
 import (
 	"maps"
+	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"gw/gateway/client"
+	"gw/gateway/home"
+	"gw/gateway/localca"
+	"gw/janitor/handover"
 	"gw/runstate"
 )
 
 // placeholder is what a run gets in a service's env variable, for tools that will not start without a token.
 const placeholder = "gw-placeholder"
 
-// Clients take these in place of the system's roots, so they name the bundle. Node adds to its own.
-var trustVariables = []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "PIP_CERT", "CARGO_HTTP_CAINFO", "DENO_CERT", "npm_config_cafile"}
-
 // ActionSocket is the path of the socket on which runs act.
-func (g *Gateway) ActionSocket() string { return filepath.Join(g.socketDir, "gw.sock") }
+func (g *Gateway) ActionSocket() string { return filepath.Join(g.socketDir, home.ActionSocketName) }
 
 // RunEnv is every variable that a process of the run needs.
 func (g *Gateway) RunEnv(run *runstate.Run, token string) map[string]string {
-	env := map[string]string{"GW_RUN_ID": run.ID(), "GW_RUN_TOKEN": token, "GW_SOCKET": g.ActionSocket()}
+	env := map[string]string{"GW_RUN_ID": run.ID(), "GW_RUN_TOKEN": token, "GW_SOCKET": g.ActionSocket(), "GW_SOCKET_UID": strconv.Itoa(os.Geteuid())}
 	maps.Copy(env, client.SSHEnv())
 	for _, service := range g.Config().HTTP {
 		for _, name := range service.Env {
 			env[name] = placeholder
 		}
 	}
-	if g.proxy == nil {
+	if g.proxyAddress == "" {
 		return env
 	}
-	for _, name := range trustVariables {
-		env[name] = filepath.Join(g.socketDir, caBundleFile)
-	}
-	env["NODE_EXTRA_CA_CERTS"], env["NODE_USE_ENV_PROXY"] = filepath.Join(g.socketDir, caFile), "1"
+	inFolder := func(name string) string { return filepath.Join(g.socketDir, name) }
+	maps.Copy(env, localca.Files{Bundle: inFolder(caBundleFile), Extra: inFolder(caFile), Wgetrc: inFolder(wgetrcFile)}.Env())
+	env["NODE_USE_ENV_PROXY"] = "1"
 
 	url := "http://gw:" + token + "@" + g.proxyAddress
 	direct, plainToo := g.routes().Loopback()
@@ -44,6 +45,8 @@ func (g *Gateway) RunEnv(run *runstate.Run, token string) map[string]string {
 	for name, value := range proxies {
 		env[name], env[strings.ToLower(name)] = value, value
 	}
+	// Yarn 2 and later read only variables of their own, and have no list of exceptions.
+	env["YARN_HTTPS_PROXY"] = url
 	return env
 }
 
@@ -52,7 +55,7 @@ func (g *Gateway) OwnPaths() []string {
 	settings := g.Config()
 	paths := []string{string(g.options.Home)}
 	if settings.AdminSocket != "" {
-		paths = append(paths, settings.AdminSocket)
+		paths = append(paths, settings.AdminSocket, handover.SocketBeside(settings.AdminSocket))
 	}
 	if settings.Fleet != nil && settings.Fleet.KeyFile != "" {
 		paths = append(paths, settings.Fleet.KeyFile)

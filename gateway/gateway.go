@@ -20,6 +20,7 @@ import (
 	"gw/gateway/home"
 	"gw/gateway/internal/action"
 	"gw/gateway/internal/door/proxy"
+	"gw/gateway/internal/door/sealed"
 	"gw/gateway/internal/fleet"
 	"gw/gateway/internal/output"
 	"gw/gateway/internal/published"
@@ -67,10 +68,10 @@ type Gateway struct {
 	// paths are all that the daemon publishes: inHome, forRuns (socket_dir), and a moved admin socket.
 	paths           []*published.Set
 	inHome, forRuns *published.Set
-	// proxy is nil if gw.toml turns it off.
-	proxy        *proxy.Door
-	proxyAddress string
-	stopping     context.Context
+	proxy           *proxy.Door
+	networks        atomic.Pointer[sealed.Door]
+	proxyAddress    string
+	stopping        context.Context
 	// fleet is nil for a gateway that stands alone.
 	fleet *fleet.Node
 }

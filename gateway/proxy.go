@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 
@@ -26,38 +27,57 @@ const (
 	ProxySocket  = "proxy.sock"
 	caFile       = "ca.pem"
 	caBundleFile = "ca-bundle.pem"
+	wgetrcFile   = "wgetrc"
 )
 
+// openProxy opens the proxy, and the door for sealed runs, which serves through it. `proxy = "off"` closes only the first.
 func (g *Gateway) openProxy(doors *doors) error {
-	if g.Config().Proxy == config.ProxyOff {
-		return nil
-	}
 	ca, err := localca.Open(g.options.Home.Path(ProxyCAFile))
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(g.publish(caFile, ca.PEM()), g.publish(caBundleFile, ca.Bundle())); err != nil {
-		return err
+	var listeners []net.Listener
+	if g.Config().Proxy != config.ProxyOff {
+		if listeners, err = g.offerProxy(ca); err != nil {
+			return err
+		}
 	}
-	onLoopback, err := g.listenForProxy()
-	if err != nil {
-		return err
-	}
-	onSocket, err := g.listenForRuns(ProxySocket)
-	if err != nil {
-		return errors.Join(err, onLoopback.Close())
-	}
-	g.proxyAddress = onLoopback.Addr().String()
 	g.proxy = proxy.New(proxy.Options{Path: g.path, Routes: g.routes, CA: ca, Stopping: g.stopping})
+	networks := g.newSealedDoor(ca)
 	shut := sync.OnceFunc(func() {
+		networks.Close()
 		ctx, cancel := context.WithTimeout(context.Background(), closeTime)
 		defer cancel()
 		g.proxy.Close(ctx)
 	})
-	for _, listener := range []net.Listener{onLoopback, onSocket} {
+	for _, listener := range listeners {
 		doors.serve(func() error { return g.proxy.Serve(listener) }, shut)
 	}
+	handovers, err := g.listenForHandovers()
+	if err != nil {
+		shut()
+		return err
+	}
+	doors.serve(func() error { return networks.Serve(handovers) }, shut)
 	return nil
+}
+
+// offerProxy publishes the files and opens the listeners that a run's variables name.
+func (g *Gateway) offerProxy(ca *localca.CA) ([]net.Listener, error) {
+	wgetrc := localca.Wgetrc(localca.SystemWgetrc, filepath.Join(g.socketDir, caFile))
+	if err := errors.Join(g.publish(caFile, ca.PEM()), g.publish(caBundleFile, ca.Bundle()), g.publish(wgetrcFile, wgetrc)); err != nil {
+		return nil, err
+	}
+	onLoopback, err := g.listenForProxy()
+	if err != nil {
+		return nil, err
+	}
+	onSocket, err := g.listenForRuns(ProxySocket)
+	if err != nil {
+		return nil, errors.Join(err, onLoopback.Close())
+	}
+	g.proxyAddress = onLoopback.Addr().String()
+	return []net.Listener{onLoopback, onSocket}, nil
 }
 
 // listenForProxy listens on the configured address, or on one that is picked once and kept, because
@@ -67,7 +87,8 @@ func (g *Gateway) listenForProxy() (listener net.Listener, err error) {
 	kept, _ := os.ReadFile(keptIn)
 	if address := cmp.Or(g.Config().Proxy, strings.TrimSpace(string(kept))); address != "" {
 		if listener, err = net.Listen("tcp", address); err != nil {
-			return nil, fmt.Errorf("the proxy cannot have its port: %w; free it, or set another as `proxy` in gw.toml", err)
+			return nil, fmt.Errorf("the proxy cannot have its port: %w. Active runs may have sent their tokens to the program that has it, "+
+				"so unless you trust that, run `gw runs expire --all`; then free the port, or set another as `proxy` in gw.toml", err)
 		}
 		return listener, nil
 	}

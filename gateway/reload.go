@@ -66,6 +66,9 @@ func (g *Gateway) Reload(ctx context.Context, by *gwv1.Caller) (*gwv1.ReloadResp
 		return nil, err
 	}
 	cutOff := g.runs.Recheck()
+	if networks := g.networks.Load(); networks != nil {
+		networks.Reconfigure()
+	}
 	g.learnSecrets(ctx, settings)
 	return &gwv1.ReloadResponse{CutOff: uint32(cutOff), Warnings: settings.Warnings}, nil
 }

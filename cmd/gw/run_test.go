@@ -132,7 +132,7 @@ func TestRunIsKnownToAGatewayOfAnotherUser(t *testing.T) {
 		if user.credential == nil {
 			return
 		}
-		user.script("serve.sh", `serve 'admins = [0]'; ln "$GW_HOME/admin.sock" leaked.sock`)
+		user.script("serve.sh", `serve 'admins = [0]'; ln "$GW_HOME/admin.sock" leaked.sock; ln "$GW_HOME/admin-network.sock" leaked-network.sock`)
 		user.credential = nil
 		user.script("run.sh", `export GW_ADMIN_SOCKET=$PWD/leaked.sock; ask='env -u GW_RUN_TOKEN gw runs create'
 			exits 0 gw run --no-confine $ask; exits 77 gw run $ask`)
@@ -152,7 +152,7 @@ func TestCurlReachesAServiceFromAConfinedRun(t *testing.T) {
 			echo tok_4f9a2c7e1b8d | gw secrets set token
 			exits 0 gw run --id agent -- sh -c "curl -fsS $url/user && curl -sS -X DELETE $url/user"
 			has out '^true Bearer '; fails grep tok_4f9a out; has out policy_denied; has err 'policy_denied: api DELETE /user'
-			exits 0 gw audit log --json --run agent; has out '"target":"GET /user","outcome":"ok".*"door":"proxy"'`, upstream.URL, ca))
+			exits 0 gw audit log --json --run agent; has out '"target":"GET /user","outcome":"ok".*"door":"network"'`, upstream.URL, ca))
 	})
 }
 

@@ -80,9 +80,13 @@ func setUpTools(env *testscript.Env) error {
 		"GH_NO_UPDATE_NOTIFIER=1", "GH_TELEMETRY=false", "DO_NOT_TRACK=1", "AWS_EC2_METADATA_DISABLED=true",
 		"npm_config_update_notifier=false", "npm_config_audit=false", "npm_config_fund=false", "npm_config_fetch_retries=0")
 	const gitConfig = "[user]\nname = Agent\nemail = agent@forge.test\n[init]\ndefaultBranch = main\n"
-	return errors.Join(err, setUpScript(env),
+	// The home is never a run's working folder, so it lies beside the script's.
+	user := env.WorkDir + "-home"
+	env.Defer(func() { os.RemoveAll(user) })
+	defer env.Setenv("HOME", user)
+	return errors.Join(err, setUpScript(env), os.Mkdir(user, 0o700),
 		os.WriteFile(filepath.Join(env.WorkDir, "token.txt"), []byte(forgeToken), 0o600),
-		os.WriteFile(filepath.Join(env.WorkDir, ".gitconfig"), []byte(gitConfig), 0o600))
+		os.WriteFile(filepath.Join(user, ".gitconfig"), []byte(gitConfig), 0o600))
 }
 
 func toolCommands(t *testing.T) map[string]func(*testscript.TestScript, bool, []string) {

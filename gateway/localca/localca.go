@@ -95,22 +95,12 @@ func (ca *CA) PEM() []byte { return encode("CERTIFICATE", ca.root.Certificate[0]
 
 // Bundle is PEM followed by the system's roots, for clients whose setting replaces those.
 func (ca *CA) Bundle() []byte {
-	// crypto/x509 looks in these places too, but does not hand out what it finds.
-	for _, path := range []string{os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"} {
-		rest, err := textfile.Read(path)
-		if err != nil {
-			continue
-		}
-		// Only certificates: the bundle is public, and the file may also hold a key.
-		bundle := ca.PEM()
-		for block, rest := pem.Decode(rest); block != nil; block, rest = pem.Decode(rest) {
-			if block.Type == "CERTIFICATE" {
-				bundle = append(bundle, pem.EncodeToMemory(block)...)
-			}
-		}
-		return bundle
+	texts := [][]byte{ca.PEM()}
+	for _, path := range append([]string{os.Getenv("SSL_CERT_FILE")}, SystemBundles...) {
+		text, _ := textfile.Read(path) // A system has only some of them.
+		texts = append(texts, text)
 	}
-	return ca.PEM()
+	return Join(texts...)
 }
 
 // Certificate is for a host's name or address.

@@ -7,12 +7,16 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"gw/janitor/sandbox/network"
 )
 
 // job is all that the keeper needs to start a command.
 type job struct {
 	Command
 	Confined bool
+	// Network is nil for a command that shares the host's.
+	Network *network.Plan
 	// SharesGroup keeps the command in the caller's process group, which is what a terminal knows as the job.
 	SharesGroup bool
 }

@@ -40,8 +40,6 @@ type Command struct {
 	Deadline time.Time
 	// Plan is what a confined command sees.
 	Plan *sandbox.Plan
-	// Network is the network of its own that a confined command gets. With nil it shares the host's.
-	Network *network.Plan
 }
 
 // Result is how a command and its descendants ended.
@@ -80,6 +78,7 @@ type Supervisor struct {
 	spare *os.File
 	// networkLine is nil unless the command is confined.
 	networkLine *os.File
+	network     *network.Plan
 	// terminal and witness are nil if there is no controlling terminal.
 	terminal *terminal
 	witness  *witness
@@ -148,8 +147,12 @@ func (s *Supervisor) StartWatcher(args []string, files ...*os.File) (*os.Process
 	return startHelper(watcherName, args, append([]*os.File{s.spare}, files...), &syscall.SysProcAttr{Setsid: true})
 }
 
-// NetworkLine is the caller's end of a confined command's network.Line. Before Run with a Network, give the keeper a gateway on it.
+// NetworkLine is the caller's end of a confined command's network.Line.
 func (s *Supervisor) NetworkLine() *os.File { return s.networkLine }
+
+// UseNetwork gives a confined command a network of its own. Call it before Run, once the keeper has been given a
+// gateway on the NetworkLine.
+func (s *Supervisor) UseNetwork(plan *network.Plan) { s.network = plan }
 
 // Watch makes the caller its own watcher.
 func (s *Supervisor) Watch() Watch { return newWatch(s.spare) }
@@ -157,7 +160,7 @@ func (s *Supervisor) Watch() Watch { return newWatch(s.spare) }
 // Run starts the command, and returns once it and all its descendants are gone. Meanwhile this
 // process passes its signals on, and is stopped whenever the command is.
 func (s *Supervisor) Run(command Command) (*Result, error) {
-	job := &job{Command: command, Confined: s.confined, SharesGroup: s.terminal != nil}
+	job := &job{Command: command, Confined: s.confined, Network: s.network, SharesGroup: s.terminal != nil}
 	if s.terminal != nil {
 		s.terminal.save()
 		s.witness.listen()

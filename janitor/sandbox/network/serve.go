@@ -23,16 +23,16 @@ const (
 	lookInterval = 50 * time.Millisecond
 	// settleTimeout is longer than the gateway takes to answer Settle, unless it hangs.
 	settleTimeout = 2 * time.Second
-	// maxOffered keeps the list of a run's ports within one message.
+	// maxOffered bounds the list of a run's ports. The gateway publishes far fewer.
 	maxOffered = 1024
 )
 
 // Line connects a keeper to the processes that have access to the gateway: `gw run` and the watcher.
-type Line struct{ handover.Conn }
+type Line struct{ *handover.Conn }
 
 // NewLine returns the two ends of a Line.
 func NewLine() (ours, keepers *os.File, err error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -46,7 +46,7 @@ func OpenLine(end *os.File) (Line, error) {
 }
 
 // Give passes a connection from handover.Claim to the keeper, and closes it here.
-func (l Line) Give(gateway handover.Conn, layout *handover.Layout) error {
+func (l Line) Give(gateway *handover.Conn, layout *handover.Layout) error {
 	defer gateway.Close()
 	return l.Send(handover.Message{Layout: layout}, gateway)
 }
@@ -70,7 +70,7 @@ func (l Line) Notices(tell func(notice string)) {
 type Server struct {
 	network *Network
 	plan    *Plan
-	line    handover.Conn
+	line    *handover.Conn
 	settled chan struct{}
 
 	mu sync.Mutex
@@ -106,8 +106,8 @@ func (n *Network) Serve(plan *Plan, line Line) *Server {
 // takeGateway waits for a connection to a gateway, and reports whether another may come.
 func (s *Server) takeGateway() bool {
 	message, files, err := s.line.Receive()
-	if err != nil {
-		return false
+	if len(files) == 0 {
+		return err == nil
 	}
 	gateway, err := handover.FileConn(files[0])
 	handover.Close(files)
@@ -116,10 +116,10 @@ func (s *Server) takeGateway() bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.gateway, s.listening = &gateway, nil
+	s.gateway, s.listening = gateway, nil
 	s.apply(message.Layout)
 	_ = gateway.Send(handover.Message{Sockets: s.network.roles}, s.network.sockets...) // A failure shows in follow.
-	go s.follow(&gateway)
+	go s.follow(gateway)
 	return true
 }
 
@@ -147,7 +147,7 @@ func (s *Server) follow(gateway *handover.Conn) {
 			s.apply(message.Layout)
 		case message.Published != nil:
 			s.notePublished(*message.Published)
-		case message.Visitor != 0:
+		case message.Visitor != 0 && len(files) > 0:
 			go s.admit(files[0], netip.AddrPortFrom(s.listening[message.Visitor], message.Visitor))
 		}
 		s.mu.Unlock()

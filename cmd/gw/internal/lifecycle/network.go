@@ -1,15 +1,126 @@
 package lifecycle
 
-import "context"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"gw/cmd/gw/internal/trust"
+	"gw/gateway/client"
+	"gw/gateway/localca"
+	"gw/janitor/handover"
+	"gw/janitor/sandbox/network"
+)
 
 // networkBrief is what the watcher needs to know of the run's network.
-type networkBrief struct{ Own bool }
+type networkBrief struct {
+	// Own is false for a run that shares the host's network.
+	Own bool
+	// Line is the place of the keeper's line among the held files.
+	Line int
+}
 
 // prepareNetwork runs in `gw run`, before the watcher and the command start.
-func (r *run) prepareNetwork(context.Context) error { return nil }
+func (r *run) prepareNetwork(ctx context.Context) error {
+	if r.created.GetHostNetwork() {
+		// The view may lack the user's cache, so these runs too get their certificates as files of their own.
+		if ca, err := os.ReadFile(r.env[localca.ExtraVariable]); err == nil {
+			r.plan.Files = append(r.plan.Files, trust.Sealed(ca, r.env)...)
+		}
+		return nil
+	}
+	line, err := network.OpenLine(r.supervisor.NetworkLine())
+	if err != nil {
+		return err
+	}
+	layout, err := handOver(ctx, r.AdminSocket, r.id(), line)
+	if err != nil {
+		line.Close()
+		return fmt.Errorf("the gateway did not take the run's network: %w; after an upgrade, restart it", err)
+	}
+	go func() {
+		defer line.Close()
+		line.Notices(func(notice string) { r.Tell("%s", notice) })
+	}()
+	r.supervisor.UseNetwork(&network.Plan{Layout: *layout, Publish: r.created.GetPublish()})
+	r.brief.Network = networkBrief{Own: true, Line: len(r.held)}
+	r.held = append(r.held, r.supervisor.NetworkLine())
+	r.plan.Files = append(r.plan.Files, network.ResolverFiles(layout.Hosts)...)
+	r.plan.Files = append(r.plan.Files, trust.Sealed(layout.CA, r.env)...)
+	r.setProxyVariables()
+	return nil
+}
 
-// watchNetwork runs in the watcher. Its context ends once the run's processes are gone.
-func (w *watched) watchNetwork(context.Context) {}
+// setProxyVariables sends all but the run's own addresses to the proxy. A service on the host's loopback needs
+// no proxy, since the network catches its port. An inherited proxy would be out of reach.
+func (r *run) setProxyVariables() {
+	proxy := r.env["HTTPS_PROXY"]
+	direct := fmt.Sprintf("localhost,127.0.0.1,::1,0.0.0.0,%s", handover.Own4)
+	for name, value := range map[string]string{"HTTPS_PROXY": proxy, "HTTP_PROXY": proxy, "NO_PROXY": direct, "ALL_PROXY": ""} {
+		for _, name := range []string{name, strings.ToLower(name)} {
+			if proxy != "" && value != "" {
+				r.env[name] = value
+			} else {
+				r.removeEnv = append(r.removeEnv, name)
+			}
+		}
+	}
+	// Yarn would send the run's own registry there too.
+	delete(r.env, "YARN_HTTPS_PROXY")
+	r.removeEnv = append(r.removeEnv, "YARN_HTTPS_PROXY", "YARN_HTTP_PROXY")
+}
+
+// handOver connects a run's keeper to the gateway, as the admin that this process is.
+func handOver(ctx context.Context, adminSocket, runID string, line network.Line) (*handover.Layout, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTime)
+	defer cancel()
+	// The home has only a link to an admin socket that gw.toml moves.
+	adminSocket, err := filepath.EvalSymlinks(adminSocket)
+	if err != nil {
+		return nil, err
+	}
+	dialled, err := client.DialUnix(ctx, handover.SocketBeside(adminSocket))
+	if err != nil {
+		return nil, err
+	}
+	gateway, layout, err := handover.Claim(ctx, dialled, runID)
+	if err != nil {
+		return nil, err
+	}
+	// A keeper that has died is reported when the command is to start.
+	_ = line.Give(gateway, layout)
+	return layout, nil
+}
+
+// watchNetwork runs in the watcher, and hands the network to each gateway that starts. Its context ends once
+// the run's processes are gone.
+func (w *watched) watchNetwork(ctx context.Context) {
+	if !w.Network.Own {
+		return
+	}
+	line, err := network.OpenLine(w.held[w.Network.Line])
+	if err != nil {
+		return
+	}
+	defer line.Close()
+	var again <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.connected:
+		case <-again:
+		}
+		again = nil
+		if _, err := handOver(ctx, w.socket, w.id, line); err != nil && !errors.Is(err, handover.ErrServed) {
+			again = time.After(time.Second)
+		}
+	}
+}
 
 // concludeNetwork runs in `gw run` once the run's processes are gone, and returns lines for the summary.
 func (r *run) concludeNetwork(context.Context) []string { return nil }

@@ -82,6 +82,10 @@ var doors = []*door{
 		name: "proxy-socket", recordedAs: gwv1.Door_DOOR_PROXY, open: proxy{onSocket: true}.open,
 		lacks: lacks{"ssh": noSSHInProxy, errorFields: textErrors, lateReasons: onlyBreaksOff, resets: "a Unix socket has no reset"},
 	},
+	{
+		name: "network", recordedAs: gwv1.Door_DOOR_NETWORK, open: sealedCaller,
+		lacks: lacks{"ssh": "an SSH client in the run would need the key", errorFields: textErrors},
+	},
 }
 
 // method is doortest.Execute or doortest.Stream.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -82,13 +83,39 @@ func TCP(conn *net.TCPConn) (Socket, error) {
 
 // PID finds a process that holds the socket, or 0. It reads every descriptor that this user may see.
 func (s Socket) PID() uint32 {
-	want := fmt.Sprintf("socket:[%d]", s.inode)
+	if s.inode == 0 {
+		return 0
+	}
 	descriptors, _ := filepath.Glob("/proc/[0-9]*/fd/*")
 	for _, descriptor := range descriptors {
-		if target, _ := os.Readlink(descriptor); target == want {
+		if s.isAt(descriptor) {
 			pid, _ := strconv.ParseUint(strings.Split(descriptor, "/")[2], 10, 32)
 			return uint32(pid)
 		}
 	}
 	return 0
+}
+
+// OtherProcess returns the user at conn's other end, if that end is known to belong to a process other than this one.
+func OtherProcess(conn *net.TCPConn) (uid uint32, ok bool) {
+	socket, err := TCP(conn)
+	if err != nil {
+		return 0, false
+	}
+	if socket.UID != uint32(os.Geteuid()) {
+		return socket.UID, true
+	}
+	const ours = "/proc/self/fd/"
+	descriptors, err := os.ReadDir(ours)
+	if err != nil || slices.ContainsFunc(descriptors, func(descriptor os.DirEntry) bool { return socket.isAt(ours + descriptor.Name()) }) {
+		return 0, false
+	}
+	// If the socket is still open, it was open throughout the search.
+	again, err := TCP(conn)
+	return socket.UID, err == nil && again == socket
+}
+
+func (s Socket) isAt(descriptor string) bool {
+	target, _ := os.Readlink(descriptor)
+	return target == fmt.Sprintf("socket:[%d]", s.inode)
 }

@@ -1,10 +1,13 @@
 package proxy
 
 import (
+	"context"
 	"net"
 
 	"gw/gateway/internal/action"
 	"gw/gateway/internal/protocol/httpadapter"
+	"gw/gateway/internal/protocol/tunneladapter"
+	gwv1 "gw/proto/gw/v1"
 )
 
 // ServeRun is Serve for a listener that belongs to one run, which who names. Its callers need no token.
@@ -12,18 +15,24 @@ func (d *Door) ServeRun(listener net.Listener, who action.Identity) error {
 	return d.server.Serve(accepting{listener, func(socket net.Conn) *proxyConn { return d.admit(socket, who) }})
 }
 
-// ServeConn serves a run's connection as if it had begun with a CONNECT to origin, a host and port: as
-// requests to a service, as a tunnel, or with a refusal. It closes the connection, perhaps after it has returned.
-func (d *Door) ServeConn(socket net.Conn, who action.Identity, origin string) {
+// AdmitConn charges a run for a connection, and is slow during a flood. Its result, which must be called,
+// serves the connection as if it had begun with a CONNECT to origin, a host and port: as requests to a service,
+// as a tunnel, or with a refusal. That closes the connection, perhaps after it has returned.
+func (d *Door) AdmitConn(socket net.Conn, who action.Identity, origin string) (serve func()) {
 	d.hijacked.Add(1)
-	defer d.hijacked.Done()
 	conn := d.admit(socket, who)
-	if conn == nil {
-		return
-	}
 	if conn.surplus {
 		conn.reset()
-		return
 	}
-	d.open(conn, who, httpadapter.Origin("https", origin), func() error { return nil })
+	return func() {
+		defer d.hijacked.Done()
+		if conn.surplus {
+			_, _ = d.Path.Execute(context.Background(), &action.Call{
+				Identity: who, Operation: tunneladapter.Operation{Address: origin},
+				Objection: gwv1.Errorf(gwv1.Reason_REASON_OVERLOADED, "the run has no room for another connection; retry when some have closed"),
+			})
+			return
+		}
+		d.open(conn, who, httpadapter.Origin("https", origin), func() error { return nil })
+	}
 }

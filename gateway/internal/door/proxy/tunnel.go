@@ -78,7 +78,16 @@ func (d *Door) enter(conn *proxyConn, confirm func() error) {
 	first := make([]byte, 1)
 	_ = conn.SetDeadline(time.Now().Add(headTimeout))
 	_ = confirm() // A failure shows in the read.
-	if _, err := io.ReadFull(conn, first); err != nil {
+	if conn.refusal != nil {
+		_ = conn.SetDeadline(time.Now().Add(refusalWait(conn.origin)))
+	}
+	_, err := io.ReadFull(conn, first)
+	// Only a client that speaks TLS or HTTP can be told why it is refused.
+	if speaksHTTP := 'A' <= first[0] && first[0] <= 'Z'; conn.refusal != nil && first[0] != tlsHandshake && !speaksHTTP {
+		conn.reset()
+		return
+	}
+	if err != nil {
 		conn.Close()
 		return
 	}
@@ -91,6 +100,18 @@ func (d *Door) enter(conn *proxyConn, confirm func() error) {
 	}
 }
 
+// refusalWait is how long the client of a refused connection gets to begin a request. It may be one that waits
+// for the server to speak first.
+func refusalWait(origin string) time.Duration {
+	switch _, port, _ := net.SplitHostPort(origin); port {
+	case "80", "443":
+		return headTimeout
+	case "21", "22", "23", "25", "110", "143", "587", "3306", "4222", "5900": // FTP, SSH, Telnet, mail, MySQL, NATS and VNC
+		return 0
+	}
+	return 2 * time.Second
+}
+
 // certificate is for the name that the client expects, even a wrong one, so that it can read its refusal.
 func (d *Door) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 	host, _, _ := net.SplitHostPort(hello.Conn.(*proxyConn).origin)
@@ -99,8 +120,13 @@ func (d *Door) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error)
 
 // tunnel makes a connection an action, and calls open once the far end has answered.
 func (d *Door) tunnel(who action.Identity, origin string, conn net.Conn, open func() error) *gwv1.Error {
+	operation := tunneladapter.Operation{Address: origin}
+	// In a network of its own, a run reaches its servers under every name of loopback.
+	if who.Run == "" {
+		operation.Hint = d.Routes().OwnServerHint(origin)
+	}
 	_, failure := d.Path.Execute(context.Background(), &action.Call{
-		Identity: who, Operation: tunneladapter.Operation{Address: origin, Hint: d.Routes().OwnServerHint(origin)},
+		Identity: who, Operation: operation,
 		Open: func(context.Context) channels.Streams {
 			return channels.Streams{Input: conn, InputSize: -1, Output: conn, Head: func(*gwv1.HttpResponse) error { return open() }}
 		},

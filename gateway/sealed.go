@@ -1,0 +1,134 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"gw/channels/netdial"
+	"gw/gateway/config"
+	"gw/gateway/internal/admin"
+	"gw/gateway/internal/door/sealed"
+	"gw/gateway/internal/protocol/httpadapter"
+	"gw/gateway/internal/protocol/tunneladapter"
+	"gw/gateway/internal/published"
+	"gw/gateway/localca"
+	"gw/janitor/handover"
+)
+
+func (g *Gateway) newSealedDoor(ca *localca.CA) *sealed.Door {
+	door := sealed.New(sealed.Options{
+		Path: g.path, Proxy: g.proxy, Admits: admin.New(admin.Options{Daemon: g}).Admits, AwaitEnd: g.awaitEnd, Record: g.path.Record,
+		Settings: func(runID string) (sealed.Settings, error) { return g.networkSettings(runID, ca) },
+	})
+	g.networks.Store(door)
+	return door
+}
+
+// listenForHandovers keeps a socket beside the admin socket, for the same users.
+func (g *Gateway) listenForHandovers() (net.Listener, error) {
+	usual, moved := g.options.Home.AdminSocket(), g.Config().AdminSocket
+	if moved == "" || moved == usual {
+		return g.inHome.Listen(handover.SocketBeside(usual), 0o600)
+	}
+	forAdmins, err := published.NewSet(published.Folder(filepath.Dir(moved)), g.logger)
+	if err != nil {
+		return nil, err
+	}
+	g.paths = append(g.paths, forAdmins)
+	return forAdmins.Listen(handover.SocketBeside(moved), 0o666)
+}
+
+func (g *Gateway) awaitEnd(ctx context.Context, runID string) {
+	run, _ := g.runs.ByID(runID)
+	for run != nil {
+		state, changed := run.State()
+		if state.GetEnded() != nil {
+			return
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (g *Gateway) networkSettings(runID string, ca *localca.CA) (sealed.Settings, error) {
+	run, err := g.runs.ByID(runID)
+	if err != nil {
+		return sealed.Settings{}, err
+	}
+	if run == nil {
+		return sealed.Settings{}, fmt.Errorf("there is no run named %.128q", runID)
+	}
+	inForce := g.Config()
+	settings := sealed.Settings{CA: ca.PEM(), Reserved: g.usedPorts(inForce), Publish: !run.Ended()}
+	settings.Proxy, _ = netip.ParseAddrPort(g.proxyAddress) // It is empty if the proxy is off.
+	for _, name := range slices.Sorted(maps.Keys(inForce.HTTP)) {
+		base := inForce.HTTP[name].Base()
+		host, port, _ := net.SplitHostPort(httpadapter.Origin(base.Scheme, base.Host))
+		settings.Destinations = append(settings.Destinations, destination(host, port))
+	}
+	if profile := inForce.Profiles[run.Profile()]; profile != nil {
+		settings.Publish = settings.Publish && (profile.Publish == nil || *profile.Publish)
+		settings.Destinations = append(settings.Destinations, namedTunnels(profile)...)
+	}
+	return settings, nil
+}
+
+func namedTunnels(profile *config.Profile) (destinations []sealed.Destination) {
+	for _, entry := range profile.Tunnel {
+		if host, port, named := tunneladapter.NamedDestination(entry); named {
+			destinations = append(destinations, destination(host, port))
+		}
+	}
+	return destinations
+}
+
+// destination reads the port "*" as handover.AnyPort.
+func destination(host, port string) sealed.Destination {
+	number, _ := strconv.ParseUint(port, 10, 16)
+	return sealed.Destination{Host: host, Port: uint16(number)}
+}
+
+// usedPorts lists every port that the gateway listens on or may dial. Hosts are not compared, since any name
+// may lead to loopback.
+func (g *Gateway) usedPorts(settings *config.Config) (ports []uint16) {
+	addresses := []string{g.proxyAddress, settings.Metrics}
+	if settings.TunnelProxy != nil {
+		addresses = append(addresses, settings.TunnelProxy.Host)
+	}
+	if settings.Fleet != nil {
+		addresses = append(addresses, settings.Fleet.Endpoints...)
+	}
+	for _, service := range settings.HTTP {
+		addresses = append(addresses, service.URL, service.TokenURL, service.Proxy)
+	}
+	for _, service := range settings.SSH {
+		addresses = append(addresses, service.Address)
+	}
+	for _, address := range addresses {
+		if !strings.Contains(address, "://") {
+			address = "//" + address
+		}
+		if parsed, err := url.Parse(address); err == nil {
+			host, port, _ := net.SplitHostPort(netdial.HostPort(parsed))
+			ports = append(ports, destination(host, port).Port)
+		}
+	}
+	for _, profile := range settings.Profiles {
+		for _, tunnel := range namedTunnels(profile) {
+			ports = append(ports, tunnel.Port)
+		}
+	}
+	slices.Sort(ports)
+	return slices.Compact(ports)
+}
