@@ -189,6 +189,9 @@ func shortfalls(ending *gwv1.Ending) (faults []error) {
 }
 
 func tellUnconfirmedStops(ending *gwv1.Ending) {
+	if cause := ending.GetNotRead(); cause != "" {
+		tell("the runs have ended, but the log cannot be read to name remote commands that may still be running: %s", cause)
+	}
 	for _, stop := range ending.GetUnconfirmedStops() {
 		tell("the stop of this command is unconfirmed, so check %s for it: %s (run %s, action %s)",
 			stop.GetService(), stop.GetTarget(), stop.GetRunId(), stop.GetActionId())

@@ -27,15 +27,14 @@ func (o *operations) FinishRun(ctx context.Context, request *gwv1.FinishRunReque
 	if err != nil {
 		return nil, err
 	}
-	ending, err := o.report(ctx, o.runs.End(runstate.Order{Cause: gwv1.EndCause_END_CAUSE_FINISH, By: o.by}, run))
-	return &gwv1.FinishRunResponse{Ending: ending}, err
+	ending := o.report(ctx, o.runs.End(runstate.Order{Cause: gwv1.EndCause_END_CAUSE_FINISH, By: o.by}, run))
+	return &gwv1.FinishRunResponse{Ending: ending}, nil
 }
 
 func (o *operations) ExpireRuns(ctx context.Context, request *gwv1.ExpireRunsRequest) (*gwv1.ExpireRunsResponse, error) {
 	order := runstate.Order{Cause: gwv1.EndCause_END_CAUSE_EXPIRE, Note: o.path.Recordable(request.GetReason(), action.MaxLoggedNote), By: o.by}
 	if request.GetAll() {
-		ending, err := o.expireAll(ctx, order)
-		return &gwv1.ExpireRunsResponse{Ending: ending}, err
+		return &gwv1.ExpireRunsResponse{Ending: o.expireAll(ctx, order)}, nil
 	}
 	if len(request.GetRunIds()) == 0 {
 		return nil, status.Error(codes.InvalidArgument, "name the runs to expire, or set all")
@@ -57,15 +56,15 @@ func (o *operations) ExpireRuns(ctx context.Context, request *gwv1.ExpireRunsReq
 	if len(runs) == 0 {
 		return nil, cmp.Or(stale, firstErr)
 	}
-	ending, err := o.report(ctx, o.runs.End(order, runs...))
+	ending := o.report(ctx, o.runs.End(order, runs...))
 	ending.UnknownRunIds = unknown
 	noteLeftOut(ending, stale)
-	return &gwv1.ExpireRunsResponse{Ending: ending}, err
+	return &gwv1.ExpireRunsResponse{Ending: ending}, nil
 }
 
 func (o *operations) Lockdown(ctx context.Context, request *gwv1.LockdownRequest) (*gwv1.LockdownResponse, error) {
-	ending, err := o.report(ctx, o.runs.Lockdown(o.path.Recordable(request.GetReason(), action.MaxLoggedNote), o.by))
-	return &gwv1.LockdownResponse{Ending: ending}, err
+	ending := o.report(ctx, o.runs.Lockdown(o.path.Recordable(request.GetReason(), action.MaxLoggedNote), o.by))
+	return &gwv1.LockdownResponse{Ending: ending}, nil
 }
 
 func (o *operations) Unlock(_ context.Context, _ *gwv1.UnlockRequest) (*gwv1.UnlockResponse, error) {
@@ -73,7 +72,7 @@ func (o *operations) Unlock(_ context.Context, _ *gwv1.UnlockRequest) (*gwv1.Unl
 }
 
 // report waits until an ending is complete, and says what it did.
-func (a *Admin) report(ctx context.Context, ending *runstate.Ending) (*gwv1.Ending, error) {
+func (a *Admin) report(ctx context.Context, ending *runstate.Ending) *gwv1.Ending {
 	report := &gwv1.Ending{CutOff: uint32(ending.CutOff)}
 	if a.fleet != nil {
 		a.spread(ending, report)
@@ -90,11 +89,11 @@ func (a *Admin) report(ctx context.Context, ending *runstate.Ending) (*gwv1.Endi
 			err = a.nameUnconfirmedStops(ctx, run.ID(), report)
 		}
 		if err != nil {
-			return report, err
+			report.NotRead = err.Error()
 		}
 		report.Runs = append(report.Runs, shown)
 	}
-	return report, nil
+	return report
 }
 
 // noteEnded does what it can for endings that the log lacks, and says how long they hold.

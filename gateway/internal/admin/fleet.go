@@ -24,16 +24,16 @@ func (a *Admin) authority() authority {
 }
 
 // expireAll ends the runs that this gateway knows at once, and then those that it had not yet heard of.
-func (a *Admin) expireAll(ctx context.Context, order runstate.Order) (*gwv1.Ending, error) {
+func (a *Admin) expireAll(ctx context.Context, order runstate.Order) *gwv1.Ending {
 	ending := a.runs.EndAll(order)
 	if a.fleet == nil {
 		return a.report(ctx, ending)
 	}
 	stale := a.fleet.Refresh()
 	ending.Add(a.runs.EndAll(order))
-	report, err := a.report(ctx, ending)
+	report := a.report(ctx, ending)
 	noteLeftOut(report, stale)
-	return report, err
+	return report
 }
 
 // noteLeftOut is for an ending whose runs were looked up without the fleet.

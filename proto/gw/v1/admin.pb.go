@@ -1241,7 +1241,7 @@ type Ending struct {
 	UnconfirmedStops []*ActionInfo `protobuf:"bytes,3,rep,name=unconfirmed_stops,json=unconfirmedStops,proto3" json:"unconfirmed_stops,omitempty"`
 	// IDs that name no run.
 	UnknownRunIds []string `protobuf:"bytes,4,rep,name=unknown_run_ids,json=unknownRunIds,proto3" json:"unknown_run_ids,omitempty"`
-	// Why the log could not be written. If set, the ending holds only until a restart.
+	// Why the log could not be written, and whether the ending outlives a restart.
 	NotRecorded string `protobuf:"bytes,5,opt,name=not_recorded,json=notRecorded,proto3" json:"not_recorded,omitempty"`
 	// Nodes of the fleet that have not applied it.
 	PendingNodes []*Node `protobuf:"bytes,6,rep,name=pending_nodes,json=pendingNodes,proto3" json:"pending_nodes,omitempty"`
@@ -1249,8 +1249,10 @@ type Ending struct {
 	NotShared string `protobuf:"bytes,7,opt,name=not_shared,json=notShared,proto3" json:"not_shared,omitempty"`
 	// The runs that may have left a remote command running through another node of the fleet.
 	UnconfirmedElsewhere []*NodeRun `protobuf:"bytes,8,rep,name=unconfirmed_elsewhere,json=unconfirmedElsewhere,proto3" json:"unconfirmed_elsewhere,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Why the log could not be read. The ending holds, but the runs' counts and unconfirmed_stops may be incomplete.
+	NotRead       string `protobuf:"bytes,9,opt,name=not_read,json=notRead,proto3" json:"not_read,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Ending) Reset() {
@@ -1337,6 +1339,13 @@ func (x *Ending) GetUnconfirmedElsewhere() []*NodeRun {
 		return x.UnconfirmedElsewhere
 	}
 	return nil
+}
+
+func (x *Ending) GetNotRead() string {
+	if x != nil {
+		return x.NotRead
+	}
+	return ""
 }
 
 // NodeRun is a run on one node of a fleet.
@@ -2502,7 +2511,7 @@ const file_gw_v1_admin_proto_rawDesc = "" +
 	"\x03all\x18\x02 \x01(\bR\x03all\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\";\n" +
 	"\x12ExpireRunsResponse\x12%\n" +
-	"\x06ending\x18\x01 \x01(\v2\r.gw.v1.EndingR\x06ending\"\xe2\x02\n" +
+	"\x06ending\x18\x01 \x01(\v2\r.gw.v1.EndingR\x06ending\"\xfd\x02\n" +
 	"\x06Ending\x12\x1e\n" +
 	"\x04runs\x18\x01 \x03(\v2\n" +
 	".gw.v1.RunR\x04runs\x12\x17\n" +
@@ -2513,7 +2522,8 @@ const file_gw_v1_admin_proto_rawDesc = "" +
 	"\rpending_nodes\x18\x06 \x03(\v2\v.gw.v1.NodeR\fpendingNodes\x12\x1d\n" +
 	"\n" +
 	"not_shared\x18\a \x01(\tR\tnotShared\x12C\n" +
-	"\x15unconfirmed_elsewhere\x18\b \x03(\v2\x0e.gw.v1.NodeRunR\x14unconfirmedElsewhere\"4\n" +
+	"\x15unconfirmed_elsewhere\x18\b \x03(\v2\x0e.gw.v1.NodeRunR\x14unconfirmedElsewhere\x12\x19\n" +
+	"\bnot_read\x18\t \x01(\tR\anotRead\"4\n" +
 	"\aNodeRun\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\")\n" +
