@@ -23,12 +23,21 @@ import (
 	"gw/runstate"
 )
 
-// testdata/format1 is a home that gw wrote, with throwaway keys and secrets, and what gw then printed of
-// it. Every later version must open it whole, so it is never made again. runs.jsonl leaves out the state of
-// the active run, which the CLI shows by today's date. Format 1 was released with commit 79f9b01.
+// testdata/format1 is a home that gw wrote, with throwaway keys and secrets, a backup of it, and what gw then
+// printed of it. Every later version must open it whole, so it is never made again. runs.jsonl leaves out the state
+// of the active run, which the CLI shows by today's date. Format 1 was released with commit 79f9b01.
 func TestAHomeOfFormat1OpensWhole(t *testing.T) {
 	t.Parallel()
-	const frozen = "testdata/format1/"
+	frozenHomeOpensWhole(t, "testdata/format1/")
+}
+
+// testdata/format2 is that home after it went on in format 2, with every record that is new there.
+func TestAHomeOfFormat2OpensWhole(t *testing.T) {
+	t.Parallel()
+	frozenHomeOpensWhole(t, "testdata/format2/")
+}
+
+func frozenHomeOpensWhole(t *testing.T, frozen string) {
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -75,6 +84,11 @@ func TestAHomeOfFormat1OpensWhole(t *testing.T) {
 	opensWhole()
 	lists("records.jsonl", "audit", "records")
 
+	restored := filepath.Join(t.TempDir(), "restored")
+	prints(gw("", "restore", "--home", restored, "--identity", frozen+"backup.key", frozen+"backup.age"), "Restored")
+	prints(gw("", "audit", "verify", "--home", restored, "--checkpoint", frozen+"checkpoint.txt"), "OK:")
+	lists("actions.jsonl", "audit", "log", "--json", "--home", restored)
+
 	upstream := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, "right secret: ", r.Header.Get("Authorization") == "Bearer throwaway-secret-two")
 	}))
@@ -104,9 +118,17 @@ func TestAHomeOfFormat1OpensWhole(t *testing.T) {
 		t.Error("the ID of an ended run is free again")
 	}
 	prints(gw("", "audit", "rotate"), "audit-")
+	prints(gw("", "audit", "verify", "--checkpoint", frozen+"checkpoint.txt"), "OK:")
+	sealed, err := filepath.Glob(dir.Path("audit-*.db"))
+	check(err)
+	for _, path := range sealed {
+		check(os.Remove(path))
+	}
+	prints(gw("", "runs", "create", "--id", "lapsed"), "exists")
+	prints(gw(tokens.Expired, "http", "api", "GET", "/"), "deadline_expired")
 	stop()
 	check(<-served)
-	prints(gw("", "audit", "verify", "--checkpoint", frozen+"checkpoint.txt"), "OK:")
+	prints(gw("", "audit", "verify"), "OK:")
 }
 
 // holds compares JSON values, and lets objects gain members.
