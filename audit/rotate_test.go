@@ -48,6 +48,17 @@ func TestRotationFreesNothing(t *testing.T) {
 	wantOK(t, verifyDir(t, dir))
 }
 
+func TestAnActionWhoseEndHasLeftIsNotShownAsRunning(t *testing.T) {
+	l, start := open(t, t.TempDir()), started("a", "key")
+	write(t, l, created("a"), start)
+	must(l.Rotate())
+	write(t, l, ended(start))
+	check(t, os.Remove(must(l.Rotate())))
+	info := query.Info(must(query.Of(l).Action(idOf(start))))
+	equal(t, "by ID", []any{info.Outcome, info.Detail, info.EndedAt == nil}, []any{"unknown", "it ended in a sealed file that is not here", true})
+	equal(t, "by its key", query.Outcome(must(query.Of(l).Request("a", []byte("key")))), gwv1.Outcome_OUTCOME_OK)
+}
+
 func TestSealedFilesVerifyAloneAndTogether(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir)

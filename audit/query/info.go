@@ -55,7 +55,10 @@ func Info(action *gwv1.LoggedAction) *gwv1.ActionInfo {
 	}
 	if ended := action.GetEnd().GetActionEnded(); ended != nil {
 		info.Reason, info.Detail = gwv1.Word(ended.Reason), printable.UTF8(ended.Detail)
-		info.Effect, info.EndedAt = gwv1.Word(ended.Effect), gwv1.Timestamp(action.End.Time)
+		info.Effect = gwv1.Word(ended.Effect)
+		if action.End.Time != 0 {
+			info.EndedAt = gwv1.Timestamp(action.End.Time)
+		}
 		info.Status, info.RemoteStop = ended.Status, gwv1.Word(ended.RemoteStop)
 	}
 	return info

@@ -47,7 +47,7 @@ func (l Live) Request(runID string, requestID []byte) (*gwv1.LoggedAction, error
 	}
 	id, _ := uuid.FromBytes(used.ActionId)
 	// A sealed file that cannot be read is no worse than one that is gone.
-	if action, err := l.Action(id); action.GetEnd() != nil || used.Outcome == gwv1.Outcome_OUTCOME_UNSPECIFIED {
+	if action, err := l.Action(id); action.GetEnd().GetSeq() != 0 || used.Outcome == gwv1.Outcome_OUTCOME_UNSPECIFIED {
 		return action, err
 	}
 	attempt := &gwv1.Attempt{ActionId: used.ActionId, RunId: runID, RequestId: requestID}

@@ -50,6 +50,8 @@ func (c chain) actions(ctx context.Context, s search, visit func(*gwv1.LoggedAct
 				}
 				if rest := carried[next][action.First.Seq]; rest != nil {
 					action.End, action.Steps, action.MoreSteps = rest.End, rest.Steps, rest.MoreSteps
+				} else {
+					action.End = missingEnd(action.First)
 				}
 			}
 			return visit(action)
@@ -59,6 +61,14 @@ func (c chain) actions(ctx context.Context, s search, visit func(*gwv1.LoggedAct
 		}
 	}
 	return nil
+}
+
+// missingEnd stands for the end of an action that a later file was not given. It has no time.
+func missingEnd(first *gwv1.Record) *gwv1.Record {
+	return &gwv1.Record{Event: &gwv1.Record_ActionEnded{ActionEnded: &gwv1.ActionEnded{
+		ActionId: logfile.AttemptOf(first).GetActionId(), Outcome: gwv1.Outcome_OUTCOME_UNKNOWN, Effect: gwv1.Effect_EFFECT_POSSIBLE,
+		Detail: []byte("it ended in a sealed file that is not here"),
+	}}}
 }
 
 // carriedInto returns the actions in a file that began before it, by the number of their start.

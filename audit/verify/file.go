@@ -100,45 +100,25 @@ func (c *fileCheck) opening(key audit.Key, before *fileCheck) error {
 	return nil
 }
 
-// parsed is a record that has been hashed and decoded.
-type parsed struct {
-	seq    uint64
-	stored []byte
-	sum    [sha256.Size]byte
-	record gwv1.Record
-	err    error
-}
-
-// large is the size from which a record is decoded only in its turn. It may take a hundred times that in memory.
-const large = 16 << 10
-
-func (p *parsed) parse() {
-	p.sum, p.err = sha256.Sum256(p.stored), logfile.Decode(&p.record, p.seq, p.stored)
-}
-
-type parsedBatch struct {
-	records []parsed
-	ready   chan struct{}
-}
-
 // walk hashes and decodes on all cores, and checks the records in order.
 func (c *fileCheck) walk(t *boltread.Tree) error {
 	ctx, cancel := context.WithCancel(c.ctx)
-	batches := make(chan parsedBatch, 4)
+	queue := make(chan *batch, 4)
 	var readErr error
 	go func() {
-		defer close(batches)
+		defer close(queue)
 		_ = c.View(func(t *boltread.Tree) error { // The caller names the file.
-			readErr = parseAll(ctx, t, c.First, c.Head.Records, batches)
+			readErr = parseAll(ctx, t, c.First, c.Head.Records, queue)
 			return nil
 		})
 	}()
 	defer func() {
-		for cancel(); (<-batches).ready != nil; {
+		cancel()
+		for range queue {
 			continue
 		}
 	}()
-	for batch := range batches {
+	for batch := range queue {
 		<-batch.ready
 		for i := range batch.records {
 			p := &batch.records[i]
@@ -150,38 +130,12 @@ func (c *fileCheck) walk(t *boltread.Tree) error {
 			}
 			p.record.Event = nil
 		}
+		batch.release()
 		if c.options.Progress != nil {
 			c.options.Progress(c.report.Records, c.total)
 		}
 	}
 	return readErr
-}
-
-func parseAll(ctx context.Context, t *boltread.Tree, first, last uint64, batches chan<- parsedBatch) error {
-	const batchSize, batchBytes = 512, 256 << 10
-	records, size := make([]parsed, 0, batchSize), 0
-	send := func() {
-		batch := parsedBatch{records, make(chan struct{})}
-		go func() {
-			defer close(batch.ready)
-			for i := range batch.records {
-				if p := &batch.records[i]; len(p.stored) < large {
-					p.parse()
-				}
-			}
-		}()
-		batches <- batch
-		records, size = make([]parsed, 0, batchSize), 0
-	}
-	defer send()
-	return logfile.EachStored(t, first, last, func(seq uint64, stored []byte) error {
-		records, size = append(records, parsed{seq: seq, stored: stored}), size+len(stored)
-		if len(records) < batchSize && size < batchBytes {
-			return nil
-		}
-		send()
-		return ctx.Err()
-	})
 }
 
 func (c *fileCheck) check(t *boltread.Tree, p *parsed) error {

@@ -87,9 +87,9 @@ func (s *Source) Locate(ctx context.Context) (*Location, error) {
 	})
 }
 
-// Open opens the files. If there are keys, it checks the signed heads and nothing else.
-func (at *Location) Open(keys ...audit.Key) (*query.Files, error) {
-	files, err := query.OpenFiles(at.Paths, keys)
+// Open opens the files unchecked.
+func (at *Location) Open() (*query.Files, error) {
+	files, err := query.OpenFiles(at.Paths, nil)
 	return files, explainInUse(err)
 }
 

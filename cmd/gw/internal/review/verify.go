@@ -15,9 +15,6 @@ import (
 	"gw/gateway/config"
 )
 
-// maxVerifiedForQuery is the size up to which a query with a key verifies its files first.
-const maxVerifiedForQuery = 64 << 20
-
 // Anchors say where checkpoints were kept.
 type Anchors struct {
 	Files []string
@@ -51,7 +48,7 @@ func (s *Source) Verify(ctx context.Context, anchors Anchors) (*query.Files, *ve
 	return s.verify(ctx, at, verify.Options{Keys: keys, Checkpoints: checkpoints})
 }
 
-// Files opens the log's files. With keys it verifies them first, unless that would keep a query waiting.
+// Files opens the log's files. With keys it verifies them first.
 func (s *Source) Files(ctx context.Context) (*query.Files, error) {
 	keys, err := s.keys()
 	if err != nil {
@@ -64,10 +61,6 @@ func (s *Source) Files(ctx context.Context) (*query.Files, error) {
 	defer at.Close()
 	if len(keys) == 0 {
 		return at.openWithEndedRuns()
-	}
-	if at.size() > maxVerifiedForQuery {
-		s.Tell("of a log this large only the signed heads are checked here; `gw audit verify` checks its records")
-		return at.Open(keys...)
 	}
 	files, report, err := s.verify(ctx, at, verify.Options{Keys: keys})
 	if err == nil && !report.OK {
@@ -158,13 +151,4 @@ func (s *Source) checkpoints(ctx context.Context, anchors Anchors) (all []audit.
 	}
 	published, err := gateway.FleetCheckpoints(ctx, settings.Fleet)
 	return append(all, published...), err
-}
-
-func (at *Location) size() (bytes int64) {
-	for _, path := range at.Paths {
-		if info, err := os.Stat(path); err == nil {
-			bytes += info.Size()
-		}
-	}
-	return bytes
 }
