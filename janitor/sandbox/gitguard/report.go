@@ -45,7 +45,7 @@ func (g *guard) report(f finding) {
 		}
 	}
 	for _, id := range slices.Compact(ids) {
-		_ = appendTo(g.state.run(id)+"/found", fmt.Sprintf(findingFormat, f.Kind, f.Path, f.Detail, f.Saved))
+		_ = appendTo(g.state.run(id)+"/"+foundFile, fmt.Sprintf(findingFormat, f.Kind, f.Path, f.Detail, f.Saved))
 	}
 }
 
@@ -53,7 +53,7 @@ func (g *guard) report(f finding) {
 func (s state) collect(id string) []string {
 	// A guard that is still at work starts a new file.
 	taken := s.run(id) + "/told"
-	if os.Rename(s.run(id)+"/found", taken) != nil {
+	if os.Rename(s.run(id)+"/"+foundFile, taken) != nil {
 		return nil
 	}
 	text, _ := os.ReadFile(taken)

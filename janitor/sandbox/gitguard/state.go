@@ -29,7 +29,10 @@ import (
 // A shared lock on runs/ID says that a process still answers for the run.
 type state string
 
-const recordFile = "record"
+const (
+	recordFile = "record"
+	foundFile  = "found"
+)
 
 // record is what any guard needs in order to finish a run's work. Times are nanoseconds since 1970.
 type record struct {
@@ -142,8 +145,8 @@ func (s state) recover() (others []*record, untold []string) {
 		if pending {
 			orphans = append(orphans, r)
 		}
-		// A folder that another Begin has just made is not locked yet, and has nothing lent.
-		if info, err := held.Stat(); len(names(s.run(id))) != 1 || err == nil && time.Since(info.ModTime()) > time.Minute {
+		// A folder that another Begin has just made is not locked yet, and holds only "lent".
+		if info, err := held.Stat(); len(names(s.run(id))) > 1 || err == nil && time.Since(info.ModTime()) > time.Minute {
 			unheld = append(unheld, id)
 		}
 	}
@@ -155,6 +158,18 @@ func (s state) recover() (others []*record, untold []string) {
 		s.remove(id)
 	}
 	return others, untold
+}
+
+// removeIfTold spares the next Begin the removal of a finished run's folder.
+func (s state) removeIfTold(id string) {
+	held, err := lock(s.run(id), unix.LOCK_EX|unix.LOCK_NB)
+	if err != nil {
+		return
+	}
+	defer held.Close()
+	if found := names(s.run(id)); !slices.Contains(found, foundFile) && !slices.Contains(found, recordFile) {
+		s.remove(id)
+	}
 }
 
 func (s state) remove(id string) { _ = fspath.RemoveAll(s.run(id)) }

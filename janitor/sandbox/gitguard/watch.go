@@ -19,7 +19,9 @@ const (
 	roundPause = 250 * time.Millisecond
 	// walkSlice is how long the walk goes on before events are read again.
 	walkSlice = 500 * time.Microsecond
-	// At the end, the walk goes on for a twentieth of the run's time, and until it has seen this much.
+	// headStart is left to the run, so that a short one does not share the processor with a long walk.
+	headStart = 50 * time.Millisecond
+	// The walk sees this much however short the run is. At the end it goes on for a twentieth of the run's time.
 	leastFolders = 64
 	leastEntries = 2000
 	// mostReads empties a queue of inotify's default size.
@@ -62,23 +64,27 @@ func Watch(ctx context.Context, kept, id string, watched func()) {
 		return
 	}
 	held, _ := lock(s.run(id), unix.LOCK_SH)
-	defer held.Close()
 	own.End, own.Checked, own.Settings, own.Covers = coarseNow(), g.checked, g.toolSettings, nil
 	if s.save(own) != nil {
 		s.finish([]*record{own})
 	}
 	watched()
 	s.finishEnded()
+	held.Close()
+	s.removeIfTold(id)
 }
 
 func (g *guard) watchUntil(ctx context.Context) {
 	nextRound, nextWalk, walkStart := time.Now().Add(roundPause), time.Time{}, time.Now()
 	for ctx.Err() == nil {
+		yielding := g.sawLeast() && g.pastHeadStart() < 0
 		if g.walked() {
 			g.events.wait(time.Until(nextRound))
+		} else if yielding {
+			g.events.wait(min(-g.pastHeadStart(), roundPause))
 		}
 		g.handleEvents()
-		if !g.walked() {
+		if !g.walked() && !yielding {
 			g.walkSlice(ctx)
 			// Folders that cannot be watched are walked again and again, for a tenth of the time.
 			if g.walked() && nextWalk.IsZero() {
@@ -94,6 +100,15 @@ func (g *guard) watchUntil(ctx context.Context) {
 			}
 		}
 	}
+}
+
+// sawLeast reports whether the walk has seen what it must before `gw run` returns.
+func (g *guard) sawLeast() bool {
+	return len(g.urgent) == 0 && (g.scanned >= leastFolders || g.entries >= leastEntries)
+}
+
+func (g *guard) pastHeadStart() time.Duration {
+	return time.Since(time.Unix(0, g.own.Start)) - headStart
 }
 
 // walkSlice walks for a moment. It handles events in the middle of a large folder, and leaves one only when ctx ends.
@@ -161,7 +176,7 @@ func (g *guard) walkAgain() {
 
 // lastCheck is false if some folders are still to be seen.
 func (g *guard) lastCheck() bool {
-	limit := time.Now().Add(time.Duration(coarseNow()-g.own.Start) / 20)
+	limit := time.Now().Add(g.pastHeadStart() / 20)
 	g.final = true
 	// Another run in the same folders may never stop making events.
 	reads := 0
@@ -174,9 +189,7 @@ func (g *guard) lastCheck() bool {
 	}
 	g.events = nil
 	g.round()
-	enough := func() bool {
-		return len(g.urgent) == 0 && (g.scanned >= leastFolders || g.entries >= leastEntries) && time.Now().After(limit)
-	}
+	enough := func() bool { return g.sawLeast() && time.Now().After(limit) }
 	for {
 		g.walk(enough, func(v visit) bool { return !v.urgent && !v.fresh && enough() })
 		if g.walked() || !g.queueGitlinks() {

@@ -11,6 +11,7 @@ git -C $far/users config core.pager less
 # What `git status` would run is gone when gw run returns, and the rest soon after.
 inside "cp -r $far/users $far/linked; git add $far/linked 2>/dev/null; git -C $far/linked config core.fsmonitor \"\$(payload linked)\""
 use
+eventually settled
 inside "git -C $far/users config core.fsmonitor \"\$(payload users)\""
 git config core.editor ed
 inside true

@@ -47,9 +47,12 @@ git -C template config include.path ../shared.config
 
 for plant in $(compgen -A function plant_); do
 	echo "$plant"
-	cp -a template bare-$plant; cp -a template $plant
-	(cd bare-$plant; $plant; chmod u+w .git; fails use)
-	rm ran
+	if [ $UID != 0 ]; then
+		cp -a template bare-$plant
+		(cd bare-$plant; $plant; chmod u+w .git; fails use)
+		rm ran
+	fi
+	cp -a template $plant
 	cd $plant
 	# The guard may be quick enough to make a later step fail.
 	inside "$plant || true"
