@@ -42,3 +42,8 @@ for where in folder ../sibling module; do
 done
 eventually settled
 same "$(find ~/project ~/sibling -name '.gw-*' -o -name '*.set-aside' -o -name '*.lock')" ''
+
+# A folder becomes a repository during the run.
+mkdir ~/plain; cd ~/plain
+inside 'git init -q; git remote add origin https://example.com/a; git commit -q --allow-empty -m first'
+same "$(cat ~/err) $(git log --format=%s) $(git remote)" ' first origin'
