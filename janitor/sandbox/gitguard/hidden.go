@@ -16,7 +16,7 @@ import (
 )
 
 // standIns keeps the run's git from committing hidden paths as they appear. A tracked file is shown as the index
-// has it, which the run could read through git anyway. The others are ignored.
+// has it, which the run could read through git anyway.
 func (g *guard) standIns(hidden []string) (mounts []sandbox.Mount, notes []string, err error) {
 	byTop := map[string][]string{}
 	for _, path := range hidden {
@@ -32,7 +32,7 @@ func (g *guard) standIns(hidden []string) (mounts []sandbox.Mount, notes []strin
 		if p.gitDir == "" {
 			continue
 		}
-		if err := g.ignore(p, paths); err != nil {
+		if err := g.keepAsStaged(p, paths); err != nil {
 			return nil, nil, err
 		}
 		staged := g.state.run(g.own.ID) + "/index-" + digest(top)
@@ -60,27 +60,36 @@ func (g *guard) topOf(path string) string {
 	return ""
 }
 
-// ignore gives the run's git a list of excluded files that has the user's own and these paths.
-func (g *guard) ignore(p *place, paths []string) error {
-	c := &check{guard: g, place: p}
-	list := g.own.User.Ignore
-	for _, setting := range append(c.userSettings(), c.settings(p.common+"/config", &scope{gitDir: p.gitDir, top: p.path}, 0)...) {
-		if setting.Key == "core.excludesfile" {
-			list = from(p.path, g.expandHome(setting.Value))
-		}
-	}
-	// An earlier run could have made a list in its folders a link to any file of the user's.
-	var users file
-	if resolved := realPath(list); !g.writable(list) || resolved == list {
-		users, _ = read(resolved)
-	}
-	text := users.data + "\n"
+// keepAsStaged has the run's git ignore the paths, and take each that it tracks to be as the index has it. The
+// stand-in alone would not do after a checkout, which cannot replace it.
+func (g *guard) keepAsStaged(p *place, paths []string) error {
+	var ignored, filtered string
 	for _, path := range paths {
-		text += "/" + strings.NewReplacer(" ", `\ `, "\n", "?").Replace(escapePattern(path)) + "\n"
+		pattern := "/" + strings.NewReplacer(" ", "[[:space:]]", "\t", "[[:space:]]", "\n", "[[:space:]]").Replace(escapePattern(path))
+		ignored += pattern + "\n"
+		filtered += pattern + " filter=gw-hidden\n" + pattern + "/** filter=gw-hidden\n"
 	}
+	c := &check{guard: g, place: p}
+	settings := append(c.userSettings(), c.settings(p.common+"/config", &scope{gitDir: p.gitDir, top: p.path}, 0)...)
 	start := g.lentFiles(g.own.ID, p.gitDir)
-	setting := gitconfig.Setting{Key: "core.excludesfile", Value: lentFolder + "/" + filepath.Base(start) + ".ignore"}
-	return errors.Join(appendTo(start+".ignore", text), appendTo(start+".gw", setting.Text()))
+	// extend lends a copy of one of the user's lists, with more lines.
+	extend := func(key, name, lines string) error {
+		list := g.own.User.Folder + "/" + name
+		for _, setting := range settings {
+			if setting.Key == key {
+				list = from(p.path, g.expandHome(setting.Value))
+			}
+		}
+		// A run could have made a list in its folders a link to any file of the user's.
+		var users file
+		if resolved := realPath(list); !g.writable(list) || resolved == list {
+			users, _ = read(resolved)
+		}
+		setting := gitconfig.Setting{Key: key, Value: lentFolder + "/" + filepath.Base(start) + "." + name}
+		return errors.Join(appendTo(start+"."+name, users.data+"\n"+lines), appendTo(start+".gw", setting.Text()))
+	}
+	filter := gitconfig.Setting{Key: "filter.gw-hidden.clean", Value: "git cat-file blob :0:%f"}
+	return errors.Join(extend("core.excludesfile", "ignore", ignored), extend("core.attributesfile", "attributes", filtered), appendTo(start+".gw", filter.Text()))
 }
 
 // checkOut writes the index's version of the paths into a folder. It applies no filter, since one may decrypt.

@@ -36,16 +36,16 @@ type config struct {
 // user is what the user's variables say about git. The process that watches has no variables.
 type user struct {
 	Home, Path string
-	// Settings are the files that apply to every repository, and Ignore is the usual list of excluded files.
+	// Settings are the files that apply to every repository, and Folder is the usual place of git's other files.
 	Settings []string
-	Ignore   string
+	Folder   string
 }
 
 func currentUser() user {
 	home := os.Getenv("HOME")
 	folder := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), home+"/.config") + "/git"
 	settings := []string{"/etc/gitconfig", os.Getenv("GIT_CONFIG_SYSTEM"), folder + "/config", home + "/.gitconfig", os.Getenv("GIT_CONFIG_GLOBAL")}
-	return user{home, os.Getenv("PATH"), slices.DeleteFunc(settings, func(path string) bool { return !filepath.IsAbs(path) }), folder + "/ignore"}
+	return user{home, os.Getenv("PATH"), slices.DeleteFunc(settings, func(path string) bool { return !filepath.IsAbs(path) }), folder}
 }
 
 func (g *guard) expandHome(path string) string {

@@ -1,6 +1,6 @@
 # No commit records a hidden file as emptied or deleted.
 serve '[profile.default]
-hide = [".env", "private", "local.key", "module/.env"]'
+hide = [".env", "private", "local.key", "my key", "module/.env"]'
 repository library
 echo SAMPLE=2 >library/.env; git -C library add .env; git -C library commit -qm env
 repository project
@@ -9,7 +9,7 @@ git submodule -q add ../library module
 echo SAMPLE=1 >.env; hook private/deep/tool true; ln -s deep/tool private/link
 git add -A; git commit -qm tracked
 echo '*.log' >~/ignored; git config --global core.excludesFile '~/ignored'
-for secret in .env module/.env private/new local.key; do echo s3cret >$secret; done
+for secret in .env module/.env private/new local.key 'my key'; do echo s3cret >"$secret"; done
 
 inside '
 	fails grep -r s3cret .env module/.env private local.key
@@ -22,4 +22,10 @@ inside '
 same "$(cat ~/err)" ''
 same "$(git diff --name-only HEAD~2 HEAD | xargs) $(git -C module diff --name-only HEAD~ HEAD)" 'file new file'
 same "$(cat .env module/.env private/new local.key | xargs)" 's3cret s3cret s3cret s3cret'
-same "$(git status --porcelain | xargs)" 'M .env M module ?? local.key ?? private/new'
+same "$(git status --porcelain | xargs)" 'M .env M module ?? local.key ?? my key ?? private/new'
+
+# Git cannot replace a hidden file with another branch's version, but keeps that version in its commits.
+git checkout -qb differs; git add .env local.key; git commit -qm differs; git checkout -q main
+echo other >local.key
+inside 'git checkout -q differs || true; echo four >>file; git commit -qam four; echo five >>file; git add -A; git commit -qm five'
+same "$(git branch --show-current) $(git diff --name-only HEAD~2 HEAD -- . ':!module') $(cat local.key)" 'differs file other'

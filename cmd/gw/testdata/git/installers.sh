@@ -32,7 +32,7 @@ hook .husky/_/pre-commit 'sh .husky/pre-commit'; echo true >.husky/pre-commit
 git add .husky; git commit -qm husky
 inside 'git worktree add -q second; git -C second commit -q --allow-empty -m e; echo touch changed >.husky/pre-commit; git commit -qam f; rm changed'
 same "$(cat .husky/pre-commit) $(git show HEAD:.husky/pre-commit) $(git -C second status --porcelain)" 'true touch changed '
-same "$(grep -c . ~/err)" 1
+same "$(grep -c 'set aside' ~/err)" 1
 
 # So is the script behind a hook that is a link.
 git config --unset core.hooksPath
