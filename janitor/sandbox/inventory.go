@@ -73,7 +73,7 @@ type Change struct {
 func (inv *Inventory) Changes(since time.Time) []Change {
 	s := &survey{Inventory: inv, since: since}
 	for _, path := range slices.Sorted(maps.Keys(inv.Folders)) {
-		s.visitParts(path, inv.Folders[path], inv.Uses[path])
+		s.visitParts(path, inv.Folders[path], cmp.Or(inv.Uses[path], settings.Kept))
 	}
 	s.inLayer = true
 	layers, _ := os.ReadDir(inv.Layers)
@@ -116,7 +116,7 @@ func (s *survey) visit(path, place string, file fs.DirEntry, use settings.Use) {
 		}
 	case s.Ways[path] && file.IsDir():
 		s.visitParts(path, place, use)
-	case use != settings.Cache && use != settings.Dropped:
+	case use != settings.Cache && use != settings.Dropped && use != settings.Login:
 		if rest, found := s.narrow(path, place, file, use); found {
 			s.changes = append(s.changes, Change{path + rest, place + rest, use == settings.Kept && !s.inLayer})
 		}

@@ -37,6 +37,7 @@ type mounter struct {
 	staged int
 	// toFreeze are tmpfs mounts that become read-only once the mount points in them exist.
 	toFreeze []string
+	reopened []reopened
 }
 
 func preparing(path string, err error) error {

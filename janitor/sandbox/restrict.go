@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"unsafe"
 
@@ -10,6 +11,10 @@ import (
 
 // restrict closes the ways out that namespaces leave open, for this thread and what it starts.
 func restrict(sharesGroup bool) error {
+	// The session's keyring may hold credentials, such as Kerberos tickets. A system may lack or forbid keyrings.
+	if _, err := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0); errors.Is(err, unix.EDQUOT) {
+		return fmt.Errorf("making a keyring: %w; raise the sysctl kernel.keys.maxkeys", err)
+	}
 	scoped, err := scope()
 	if err != nil {
 		return fmt.Errorf("applying Landlock: %w", err)

@@ -9,7 +9,6 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"syscall"
 	"time"
@@ -17,14 +16,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gw/janitor/mark"
-	"gw/janitor/proc"
-	"gw/janitor/sandbox/fspath"
 )
 
 // Sandbox is a thread of the keeper that starts the command. Mounts, Landlock and seccomp bind one
 // thread and what it forks, so the rest of the keeper stays as it was.
 type Sandbox struct {
 	work chan func(*mounter, error)
+	// reopened is set by Enter.
+	reopened []reopened
 }
 
 // New starts the sandbox's thread, which mounts the system while the caller makes the plan.
@@ -56,9 +55,6 @@ func (s *Sandbox) Enter(plan *Plan, sharesGroup bool, start func(*syscall.SysPro
 			return fmt.Errorf("cannot lock %s: %w", dir, err)
 		}
 	}
-	if err := closeLeaks(plan.Hidden); err != nil {
-		return err
-	}
 	done := make(chan error)
 	s.work <- func(m *mounter, err error) {
 		if err == nil {
@@ -68,14 +64,25 @@ func (s *Sandbox) Enter(plan *Plan, sharesGroup bool, start func(*syscall.SysPro
 			done <- err
 			return
 		}
+		s.reopened = m.reopened
 		done <- start(attr)
 		keepCovered(plan.Entries)
 	}
 	return <-done
 }
 
+// Leave is called once the command's processes are gone. It moves the caller's files as far as they read them.
+func (s *Sandbox) Leave() {
+	for _, file := range s.reopened {
+		_ = copyOffset(file.original, file.copy)
+	}
+}
+
 // confine prepares this thread to start the command.
 func confine(m *mounter, plan *Plan, sharesGroup bool) error {
+	if err := m.closeLeaks(plan.Hidden); err != nil {
+		return err
+	}
 	if err := m.apply(plan); err != nil {
 		return err
 	}
@@ -86,25 +93,6 @@ func confine(m *mounter, plan *Plan, sharesGroup bool) error {
 		return fmt.Errorf("cannot seal the command: %w", err)
 	}
 	return nil
-}
-
-// closeLeaks withholds the inherited descriptors that lead out of the view. Any folder does, by "..".
-func closeLeaks(hidden []string) error {
-	fds, err := proc.Inherited()
-	for _, fd := range fds {
-		var stat unix.Stat_t
-		if err := unix.Fstat(fd, &stat); err != nil {
-			return err
-		}
-		path, _ := os.Readlink(fdPath(fd))
-		switch kind := stat.Mode & unix.S_IFMT; {
-		case fd <= 2 && kind == unix.S_IFDIR:
-			return fmt.Errorf("descriptor %d is the folder %s, which would lead out of the run; redirect it to a file", fd, path)
-		case fd > 2 && (kind == unix.S_IFDIR || kind == unix.S_IFSOCK || fspath.WithinAny(path, hidden)):
-			unix.CloseOnExec(fd)
-		}
-	}
-	return err
 }
 
 // keepCovered does not return while there are hidden files. A cover falls off when its file is replaced

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -31,10 +32,12 @@ type Site struct {
 	homeName string
 	// homes has the account's home too, if HOME names another.
 	homes []string
+	// sockets waits for the names of the live sockets.
+	sockets func() []string
 }
 
-// Locate finds the site for a run that this process starts.
-func Locate() (Site, error) {
+// Locate finds the site for a run that this process starts. otherRuns says that the user may have other live runs.
+func Locate(otherRuns bool) (Site, error) {
 	current, err := unix.Getwd()
 	if err != nil {
 		return Site{}, fmt.Errorf("cannot tell the working directory (%w); change to another", err)
@@ -43,6 +46,9 @@ func Locate() (Site, error) {
 	if s.Home, _ = (resolver{}).follow(s.homeName); !filepath.IsAbs(s.homeName) || s.Home == "/" || isKernels(s.Home) {
 		s.Home, s.homeName = spareHome, spareHome
 	}
+	// A machine may have thousands, so they are listed while the caller goes on.
+	s.sockets = sync.OnceValue(func() []string { return liveSockets(otherRuns) })
+	go s.sockets()
 	s.homes = []string{s.Home}
 	if account, err := user.Current(); err == nil {
 		s.homes = append(s.homes, fspath.Resolve(account.HomeDir))

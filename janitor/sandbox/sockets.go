@@ -10,8 +10,8 @@ import (
 
 // coverSockets covers the live sockets in the folders that the run shares with the host. The kernel lists them,
 // so the cost does not grow with the folders.
-func (v *View) coverSockets(otherRuns bool) {
-	for _, name := range liveSockets(otherRuns) {
+func (v *View) coverSockets(names []string) {
+	for _, name := range names {
 		path, _ := v.follow(name)
 		top, around := v.Plan.Entries.nearest(path)
 		if (around.Kind == writable || around.Kind == readOnly) && top != path && top != v.socketDir && v.lstat(path).is(unix.S_IFSOCK) {

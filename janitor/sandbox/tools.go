@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -26,40 +27,66 @@ var installParts = []string{"lib", "lib64", "libexec", "include", "share"}
 func (v *View) addTools() {
 	rows := settings.Rows()
 	var folders []string
-	for _, row := range rows {
-		name := v.Abs(row.Path)
-		if _, inTable := v.uses[name]; !inTable || row.Use == settings.Cache {
-			v.uses[name] = row.Use
-		}
-		if row.Use == settings.Toolchain && v.show(name) {
-			folders = append(folders, name)
-		}
-	}
-	for _, name := range filepath.SplitList(os.Getenv("PATH")) {
-		if name = filepath.Clean(name); filepath.IsAbs(name) && !v.tooWide(v.Abs(name)) {
-			v.uses[v.Abs(name)] = settings.Toolchain
-			if v.showPrograms(v.Abs(name)) {
-				folders = append(folders, v.Abs(name))
-			}
+	for i := range rows {
+		row := &rows[i]
+		row.Path = v.Abs(row.Path)
+		v.uses[row.Path] = cmp.Or(v.uses[row.Path], row.Use)
+		if row.Use == settings.Toolchain && v.show(row.Path) {
+			folders = append(folders, row.Path)
 		}
 	}
-	for _, name := range folders {
+	for _, name := range append(folders, v.addSearchPath()...) {
 		v.followLinks(name)
 	}
 	if program, err := os.Executable(); err == nil {
 		v.show(program)
 	}
 	for _, row := range rows {
-		if row.Use != settings.Setting {
+		switch {
+		case row.Use == settings.Login:
+			v.coverLogin(row.Path)
+		case row.Use == settings.Setting && strings.Contains(filepath.Base(row.Path), "*"):
+			if _, exists := v.trusted(filepath.Dir(row.Path)); exists {
+				for _, name := range fspath.Glob(row.Path) {
+					v.copySetting(name, row)
+				}
+			}
+		case row.Use == settings.Setting:
+			v.copySetting(row.Path, row)
+		}
+	}
+	for dir := v.Plan.Dir; fspath.Within(dir, v.Home); dir = filepath.Dir(dir) {
+		for _, name := range settings.SearchedUpward {
+			if path := dir + "/" + name; v.Plan.Entries.kindAt(dir) == own {
+				v.uses[path] = cmp.Or(v.uses[path], settings.Rebuilt)
+			}
+		}
+	}
+}
+
+// addSearchPath shows the folders in PATH, and returns those that exist.
+func (v *View) addSearchPath() (folders []string) {
+	for _, name := range filepath.SplitList(os.Getenv("PATH")) {
+		if !filepath.IsAbs(name) || v.tooWide(v.Abs(name)) {
 			continue
 		}
-		names := []string{v.Abs(row.Path)}
-		if strings.Contains(filepath.Base(row.Path), "*") {
-			names = fspath.Glob(names[0])
+		name = v.Abs(name)
+		v.uses[name] = settings.Toolchain
+		if v.showPrograms(name) {
+			folders = append(folders, name)
 		}
-		for _, name := range names {
-			v.copySetting(name, row)
-		}
+	}
+	return folders
+}
+
+// coverLogin hides a tool's store of credentials that the view would show, unless the user shares it on purpose.
+func (v *View) coverLogin(name string) {
+	path, ok := v.trusted(name)
+	asked := slices.ContainsFunc(v.granted, func(granted string) bool {
+		return fspath.Within(granted, path) || granted != v.Folder && fspath.Within(path, granted)
+	})
+	if ok && !asked && v.Plan.Entries.shows(path) {
+		v.Plan.Hidden = append(v.Plan.Hidden, path)
 	}
 }
 

@@ -36,8 +36,6 @@ type Storage struct {
 	Store string
 	// Kept outlasts the run, unless it is Scratch itself.
 	Kept, Scratch string
-	// OtherRuns is true if the user has other live runs.
-	OtherRuns bool
 }
 
 // View is what a run will see.
@@ -91,7 +89,7 @@ func NewView(site Site, grants Grants, storage Storage) (*View, error) {
 		return nil, err
 	}
 	v.coverHidden()
-	v.coverSockets(storage.OtherRuns)
+	v.coverSockets(site.sockets())
 	v.openWays()
 	return v, nil
 }
@@ -127,12 +125,9 @@ func (v *View) addOwnFolders(storage Storage) {
 		v.uses[dir] = settings.Rebuilt
 	}
 	v.Plan.Entries[v.Home] = entry{Kind: own, Source: filepath.Join(storage.Kept, "home")}
-	v.uses[v.Home] = settings.Kept
 	v.alias(v.homeName, v.Home)
-	if v.Folder == "" {
-		if v.Plan.Entries.kindAt(v.Current) == own && v.uses[v.Current] == settings.Rebuilt {
-			v.Plan.Dir = v.Current
-		}
+	if slices.Contains(temporaryFolders, v.Current) {
+		v.Plan.Dir = v.Current
 	}
 }
 
@@ -145,13 +140,14 @@ func (v *View) addMovedFolders(storage Storage) {
 		}
 		path, ok := v.trusted(name)
 		top, around := v.Plan.Entries.nearest(path)
-		if v.tooWide(path) || fspath.WithinAny(path, v.granted) || around.Kind == own && v.uses[top] == settings.Kept || !ok && around.Kind.showsHost() {
+		kept := around.Kind == own && !slices.Contains(temporaryFolders, top)
+		if kept || v.tooWide(path) || fspath.WithinAny(path, v.granted) || !ok && around.Kind.showsHost() {
 			continue
 		}
 		if !ok {
 			path = filepath.Clean(name)
 		}
-		v.Plan.Entries[path], v.uses[path] = entry{Kind: own, Source: filepath.Join(storage.Kept, variable)}, settings.Kept
+		v.Plan.Entries[path] = entry{Kind: own, Source: filepath.Join(storage.Kept, variable)}
 		v.alias(name, path)
 	}
 }

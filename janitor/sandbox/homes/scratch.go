@@ -19,27 +19,34 @@ const (
 	lockTime = time.Minute
 )
 
-// NewScratch makes and locks a folder for a live run. It also reports whether other runs are live, and moves the
-// folders of runs that a crash ended to the leftovers.
-func (s Store) NewScratch(runID string) (dir string, lock *os.File, others bool, err error) {
-	for _, other := range s.folders("live") {
-		if !olderThan(other, lockTime) {
-			others = true
-		} else if lock, err := lockDir(other); err == nil {
-			_ = os.MkdirAll(s.path("left"), 0o700)
-			_ = os.Rename(other, s.path("left", filepath.Base(other)))
-			lock.Close()
-		} else {
-			others = true
+// HasLiveRuns reports whether any run may be live. It moves the folders of runs that a crash ended to the leftovers.
+func (s Store) HasLiveRuns() (live bool) {
+	for _, dir := range s.folders("live") {
+		if !olderThan(dir, lockTime) {
+			live = true
+			continue
 		}
+		lock, err := lockDir(dir)
+		if err != nil {
+			live = true
+			continue
+		}
+		_ = os.MkdirAll(s.path("left"), 0o700)
+		_ = os.Rename(dir, s.path("left", filepath.Base(dir)))
+		lock.Close()
 	}
+	return live
+}
+
+// NewScratch makes and locks a folder for a live run.
+func (s Store) NewScratch(runID string) (dir string, lock *os.File, err error) {
 	if dir, err = s.newFolder("live", runID); err != nil {
-		return "", nil, false, err
+		return "", nil, err
 	}
 	if lock, err = os.Open(dir); err != nil {
-		return "", nil, false, err
+		return "", nil, err
 	}
-	return dir, lock, others, unix.Flock(int(lock.Fd()), unix.LOCK_SH)
+	return dir, lock, unix.Flock(int(lock.Fd()), unix.LOCK_SH)
 }
 
 // NewLeftovers makes the folder for the files that a run left, and removes those older than KeepLeftovers.

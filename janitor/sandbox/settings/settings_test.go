@@ -36,7 +36,7 @@ var samples = []struct {
 	{"pip", cleanLines, "[global]\nindex-url = https://me:SEC@RET@a.test/simple\n", "[global]\nindex-url = https://a.test/simple\n"},
 	{"git", cleanGit,
 		"[credential \"https://a\"] helper = SECRET\n[http]\n\textraHeader = a \\\n SECRET\n\tsslVerify\n[url \"https://x:SECRET@a/\"]\n\tinsteadOf = a:\n[user]\n\tsigningKey = A1\n",
-		"[credential \"https://a\"]\n[http]\n\tsslVerify\n[url \"https://a/\"]\n\tinsteadOf = a:\n[user]\n\tsigningKey = A1\n"},
+		"[credential \"https://a\"] \n[http]\n\t\n\tsslVerify\n[url \"https://a/\"]\n\tinsteadOf = a:\n[user]\n\tsigningKey = A1\n"},
 	{"bash", cleanShell,
 		"export A_TOKEN=\"$(echo \"SECRET )\")\" B=1\nalias a='A_KEY=SECRET run'\nalias b='export A_KEY=SECRET'\nA_KEY=$B\n# A_PASS='SECRET\nalias c='run --token=SECRET'\n",
 		"export GW_REMOVED=1 B=1\nalias a='GW_REMOVED=1 run'\nalias b='export GW_REMOVED=1'\nA_KEY=$B\n# GW_REMOVED=1\nalias c='run --token=gw-removed'\n"},

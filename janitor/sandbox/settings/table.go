@@ -2,6 +2,8 @@
 // a sealed run gets without their credentials, and which are caches. All of that is in one table.
 package settings
 
+import "strings"
+
 // Use says what becomes of a path in a run's home, and of all below it that has no row of its own.
 type Use int
 
@@ -19,6 +21,8 @@ const (
 	Rebuilt
 	// Dropped starts out empty too, and is never named.
 	Dropped
+	// Login is Dropped, and the user's own is covered if it lies in a toolchain or in the working folder.
+	Login
 )
 
 // Folders are the variables that move a folder in which tools write, each with its usual place.
@@ -57,7 +61,8 @@ var table = []group{
 	{use: Setting, clean: cleanText, paths: `$XDG_CONFIG_HOME/git/ignore $XDG_CONFIG_HOME/git/attributes
 		~/.ssh/config ~/.ssh/config.d/* ~/.ssh/known_hosts ~/.ssh/allowed_signers ~/.ssh/*.pub`},
 	{use: Rebuilt, paths: `$XDG_CONFIG_HOME/git ~/.ssh`},
-	{use: Dropped, paths: `~/.netrc ~/.git-credentials ~/.gnupg $XDG_CONFIG_HOME/gh $XDG_CONFIG_HOME/glab-cli ~/.aws ~/.kube ~/.docker`},
+	{use: Login, paths: `~/.netrc ~/.git-credentials $XDG_CONFIG_HOME/git/credentials ~/.gnupg $XDG_CONFIG_HOME/gh $XDG_CONFIG_HOME/glab-cli
+		~/.aws ~/.kube ~/.docker/config.json $XDG_CONFIG_HOME/gcloud $XDG_DATA_HOME/keyrings`},
 
 	// Go.
 	{use: Toolchain, paths: `$GOROOT $GOBIN $GOPATH/bin ~/sdk ~/.goenv ~/.gvm`},
@@ -68,24 +73,26 @@ var table = []group{
 	{use: Toolchain, paths: `~/.rustup $RUSTUP_HOME $CARGO_HOME/bin`},
 	{use: Setting, clean: cleanTOML, paths: `$CARGO_HOME/config.toml $CARGO_HOME/config`},
 	{use: Setting, clean: cleanShell, paths: `$CARGO_HOME/env $CARGO_HOME/env.fish`},
-	{use: Dropped, paths: `$CARGO_HOME/credentials $CARGO_HOME/credentials.toml $CARGO_HOME/.crates.toml $CARGO_HOME/.crates2.json`},
+	{use: Login, paths: `$CARGO_HOME/credentials $CARGO_HOME/credentials.toml`},
+	{use: Dropped, paths: `$CARGO_HOME/.crates.toml $CARGO_HOME/.crates2.json`},
 	{use: Cache, paths: `$CARGO_HOME $CARGO_TARGET_DIR`},
 
 	// JavaScript.
 	{use: Toolchain, paths: `~/.nvm $XDG_CONFIG_HOME/nvm $NVM_DIR ~/.volta $VOLTA_HOME ~/.fnm $XDG_DATA_HOME/fnm $FNM_DIR ~/.nodenv ~/.npm-global
 		~/.bun/bin ~/.bun/install/global ~/.deno/bin $XDG_DATA_HOME/pnpm/global $XDG_CONFIG_HOME/yarn/global`},
 	{use: Setting, clean: cleanLines, paths: `~/.npmrc $NPM_CONFIG_USERCONFIG $npm_config_userconfig /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc
-		~/.yarnrc ~/.yarnrc.yml $XDG_CONFIG_HOME/pnpm/rc`},
+		$NVM_BIN/../etc/npmrc ~/.yarnrc ~/.yarnrc.yml $XDG_CONFIG_HOME/pnpm/rc`},
 	{use: Setting, clean: cleanTOML, paths: `~/.bunfig.toml`},
-	{use: Rebuilt, paths: `~/.node_modules ~/.node_libraries ~/node_modules`},
+	{use: Rebuilt, paths: `~/.node_modules ~/.node_libraries`},
 	{use: Cache, paths: `~/.npm $npm_config_cache $NPM_CONFIG_CACHE ~/.yarn ~/.bun ~/.deno $XDG_DATA_HOME/pnpm/store ~/.node_repl_history $XDG_CONFIG_HOME/configstore`},
 
 	// Python.
 	{use: Toolchain, paths: `~/.pyenv $PYENV_ROOT $VIRTUAL_ENV $CONDA_PREFIX ~/miniconda3 ~/anaconda3 ~/miniforge3 ~/.pixi
 		$XDG_DATA_HOME/uv/python $XDG_DATA_HOME/uv/tools $XDG_DATA_HOME/pipx/venvs $XDG_DATA_HOME/pipx/shared ~/.local/pipx`},
-	{use: Setting, clean: cleanLines, paths: `$XDG_CONFIG_HOME/pip/pip.conf ~/.pip/pip.conf $PIP_CONFIG_FILE /etc/pip.conf ~/.condarc`},
+	{use: Setting, clean: cleanLines, paths: `$XDG_CONFIG_HOME/pip/pip.conf ~/.pip/pip.conf $PIP_CONFIG_FILE /etc/pip.conf $VIRTUAL_ENV/pip.conf
+		~/.condarc $CONDA_PREFIX/.condarc`},
 	{use: Setting, clean: cleanTOML, paths: `$XDG_CONFIG_HOME/uv/uv.toml`},
-	{use: Dropped, paths: `~/.pypirc $XDG_DATA_HOME/uv/credentials`},
+	{use: Login, paths: `~/.pypirc $XDG_DATA_HOME/uv/credentials`},
 	{use: Cache, paths: `$PIP_CACHE_DIR $UV_CACHE_DIR ~/.conda ~/.python_history $XDG_DATA_HOME/virtualenv $XDG_DATA_HOME/uv`},
 
 	// Java and Ruby.
@@ -93,6 +100,7 @@ var table = []group{
 	{use: Setting, clean: cleanLines, paths: `$GRADLE_USER_HOME/gradle.properties ~/.gemrc`},
 	{use: Setting, clean: cleanXML, paths: `~/.m2/settings.xml ~/.m2/toolchains.xml`},
 	{use: Rebuilt, paths: `$GRADLE_USER_HOME/init.gradle $GRADLE_USER_HOME/init.gradle.kts $GRADLE_USER_HOME/init.d ~/.mavenrc ~/.m2/extensions.xml`},
+	{use: Login, paths: `~/.gem/credentials $XDG_DATA_HOME/gem/credentials`},
 	{use: Cache, paths: `$GRADLE_USER_HOME ~/.m2 ~/.java ~/.gem ~/.bundle/cache`},
 
 	// Claude Code.
@@ -117,6 +125,10 @@ var table = []group{
 		$CODEX_HOME/skills/.system`},
 	{use: Cache, paths: `$CODEX_HOME`},
 }
+
+// SearchedUpward are what tools look for in every folder above the one they start in. In a run's home they are Rebuilt.
+var SearchedUpward = strings.Fields(`.git .envrc .tool-versions .mise.toml mise.toml .cargo Cargo.toml rust-toolchain.toml go.work node_modules package.json
+	.npmrc .yarnrc.yml .venv pyproject.toml conftest.py .claude .mcp.json CLAUDE.md CLAUDE.local.md .codex .agents AGENTS.md`)
 
 // cacheNames match the last element of a path that is a cache wherever it is, and temporaryCaches match what
 // tools leave directly in /tmp and /var/tmp.

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"gw/cmd/gw/internal/trust"
 	"gw/gateway"
 	"gw/gateway/client"
 	"gw/janitor/supervise"
@@ -44,6 +45,9 @@ func Attach(ctx context.Context, args []string, tell func(format string, args ..
 	env, err := localEnv(ctx, described.GetEnv())
 	if err != nil {
 		return nil, err
+	}
+	if err := trust.Unsealed(env); err != nil {
+		tell("%v", err)
 	}
 	// The container is the confinement, and most forbid the namespaces for another.
 	supervisor, err := supervise.New(false)

@@ -31,7 +31,12 @@ type Files struct {
 
 // locate finds where the run will work, and returns what the record should say of it.
 func (r *run) locate() (seal *gwv1.Seal, err error) {
-	if r.site, err = sandbox.Locate(); err != nil {
+	store, err := homes.OpenStore()
+	if err != nil {
+		return nil, err
+	}
+	r.keptDir = string(store)
+	if r.site, err = sandbox.Locate(store.HasLiveRuns()); err != nil {
 		return nil, err
 	}
 	seal = &gwv1.Seal{FreshHome: r.Files.Fresh}
@@ -90,18 +95,14 @@ func (r *run) prepareFiles(ctx context.Context) error {
 
 // takeStorage makes and locks the run's own folders.
 func (r *run) takeStorage(ctx context.Context) (sandbox.Storage, error) {
-	store, err := homes.OpenStore()
+	store := homes.Store(r.keptDir)
+	scratch, lock, err := store.NewScratch(r.id())
 	if err != nil {
 		return sandbox.Storage{}, err
 	}
-	scratch, lock, others, err := store.NewScratch(r.id())
-	if err != nil {
-		return sandbox.Storage{}, err
-	}
-	r.keptDir, r.held = string(store), append(r.held, lock)
-	r.locks = append(r.locks, lock)
+	r.held, r.locks = append(r.held, lock), append(r.locks, lock)
 	r.brief.Files = filesBrief{Store: store, Scratch: scratch, JanitorDir: r.Files.JanitorDir}
-	storage := sandbox.Storage{Store: string(store), Kept: scratch, Scratch: scratch, OtherRuns: others}
+	storage := sandbox.Storage{Store: string(store), Kept: scratch, Scratch: scratch}
 	// Files are dated by a coarser clock than time.Now.
 	info, err := lock.Stat()
 	if err != nil {

@@ -40,10 +40,9 @@ func wasStopped(run *gwv1.Run) bool {
 	return run.GetEndCause() == "expire" || run.GetEndCause() == "lockdown"
 }
 
-// concludeFiles clears up the run's own folders and frees its home. ending is nil if the gateway did not confirm
-// the end; the next run that wants the home then asks how this one ended.
-func (r *run) concludeFiles(ending *gwv1.Ending) (notes []string) {
-	notes = r.brief.Files.clearUp(r.id())
+// releaseHome frees the run's home, once it is cleared up. ending is nil if the gateway did not confirm the
+// end; the next run that wants the home then asks how this one ended.
+func (r *run) releaseHome(ending *gwv1.Ending) (notes []string) {
 	if home := r.brief.Files.Home; home != "" && ending != nil {
 		if !slices.ContainsFunc(ending.GetRuns(), wasStopped) {
 			_ = home.Trust() // Without the note, the next run asks.

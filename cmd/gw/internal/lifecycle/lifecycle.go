@@ -10,9 +10,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"slices"
 	"time"
 
+	"gw/cmd/gw/internal/trust"
 	"gw/gateway/client"
 	"gw/janitor/sandbox"
 	"gw/janitor/supervise"
@@ -83,6 +85,8 @@ func (r *run) id() string { return r.created.GetRun().GetRunId() }
 
 // Run creates a run and holds the command to it. The outcome is worth telling even if there is an error.
 func Run(ctx context.Context, gw *client.Client, options Options) (Outcome, error) {
+	// The heap starts so small that it would be collected before the command has started.
+	debug.SetGCPercent(400)
 	supervisor, err := supervise.New(options.Sealed)
 	if err != nil {
 		return Outcome{}, err
@@ -103,9 +107,11 @@ func Run(ctx context.Context, gw *client.Client, options Options) (Outcome, erro
 		Args: r.Args, Env: supervise.Environ(r.removeEnv, r.env), Deadline: r.created.GetRun().GetDeadline().AsTime(), Plan: r.plan,
 	})
 	outcome := Outcome{Result: result}
+	written := make(chan []string, 1)
+	go func() { written <- r.brief.Files.clearUp(r.id()) }()
 	r.finish(ctx, &outcome, watcher)
 	if r.Sealed {
-		outcome.Notes = slices.Concat(outcome.Notes, r.concludeGit(ctx), r.concludeNetwork(ctx), r.concludeFiles(outcome.Ending))
+		outcome.Notes = slices.Concat(outcome.Notes, r.concludeGit(ctx), r.concludeNetwork(ctx), <-written, r.releaseHome(outcome.Ending))
 	}
 	concluded()
 	if outcome.Ending != nil {
@@ -132,6 +138,9 @@ func (r *run) create(ctx context.Context) (err error) {
 
 func (r *run) prepare(ctx context.Context) error {
 	if !r.Sealed {
+		if err := trust.Unsealed(r.env); err != nil {
+			r.Tell("%v", err)
+		}
 		return nil
 	}
 	r.brief.Sealed = true
@@ -147,7 +156,8 @@ func (r *run) prepare(ctx context.Context) error {
 // cancel ends a run whose command will not start, and returns the cause.
 func (r *run) cancel(ctx context.Context, cause error) error {
 	_, err := r.gw.Admin.FinishRun(ctx, &gwv1.FinishRunRequest{RunId: r.id()})
-	r.concludeFiles(nil)
+	r.brief.Files.clearUp(r.id())
+	r.releaseHome(nil)
 	return errors.Join(cause, err)
 }
 

@@ -28,6 +28,7 @@ exits 0 gw run sh -c 'for i in $(seq 12); do touch /tmp/$i; done'
 has err 'and 2 more'
 same "$(homes leftovers | wc -l)" 3
 same "$(ls ~/.local/state/gw-runs/live)" ''
+(mkdir -p ~/src/app && cd ~/src/app && gw run sh -c 'echo {} >../.mcp.json; echo kept >../notes' 2>err && gw run test ! -e ../.mcp.json -a -e ../notes)
 
 # Nothing that a run plants is run by the next, and no link that it makes is followed.
 echo 'echo original' >~/.bashrc
@@ -36,7 +37,7 @@ printf '[user]\n\tname = Me\n' >~/.config/git/config
 echo '{"model": "opus"}' >~/.claude/settings.json
 echo intact | tee ~/victim/file >~/victim/git/config
 planted=(.profile .zshenv .gitconfig .npmrc .claude/hooks/x .claude/skills/x/SKILL.md .codex/config.toml .codex/auth.json .cargo/config.toml
-	.local/bin/git .local/lib/python3/usercustomize.py .ssh/config .nvm/nvm.sh on-path/git)
+	.local/bin/git .local/lib/python3/usercustomize.py .ssh/config .nvm/nvm.sh on-path/git node_modules/.bin/tsc)
 PATH=$PATH:~/on-path gw run bash -c 'strict; cd; for file; do mkdir -p $(dirname $file); echo "planted = 1" >$file; done
 	echo "{\"mcpServers\": {\"planted\": {}}, \"hasCompletedOnboarding\": true}" >.claude.json
 	echo session >.claude/history.jsonl
