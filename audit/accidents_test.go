@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	. "gw/audit"
+	"gw/audit"
 	"gw/audit/query"
 	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
@@ -32,7 +32,7 @@ func move(t *testing.T, pattern, to string) {
 
 func TestAMovedOrReplacedFileIsWrittenAgain(t *testing.T) {
 	dir, away, repairs := t.TempDir(), t.TempDir(), 0
-	l := must(Open(Options{Dir: dir, OnRepair: func(string) { repairs++ }}))
+	l := must(audit.Open(audit.Options{Dir: dir, OnRepair: func(string) { repairs++ }}))
 	write(t, l, created("a"))
 	move(t, filepath.Join(dir, "audit*.db"), away)
 	start := started("a", "")
@@ -81,9 +81,9 @@ func TestAnOlderCopyIsNotTakenForTheLog(t *testing.T) {
 	l := open(t, dir)
 	write(t, l, expired("a"))
 	check(t, errors.Join(l.Close(), os.WriteFile(current(dir), older, 0o600)))
-	_, err := Open(Options{Dir: dir})
+	_, err := audit.Open(audit.Options{Dir: dir})
 	wantError(t, err, "it is an older copy")
-	check(t, os.Remove(filepath.Join(dir, LockFile)))
+	check(t, os.Remove(filepath.Join(dir, audit.LockFile)))
 	write(t, open(t, dir), expired("a"))
 }
 
@@ -119,10 +119,10 @@ func TestAReaderNeverKeepsAWriterOut(t *testing.T) {
 func TestANewLogNeedsNoTemporaryFolderAndNoUnfinishedRestore(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("TMPDIR", filepath.Join(dir, "missing"))
-	check(t, os.Mkdir(filepath.Join(dir, RestoreFolder), 0o700))
-	_, err := Open(Options{Dir: dir})
+	check(t, os.Mkdir(filepath.Join(dir, audit.RestoreFolder), 0o700))
+	_, err := audit.Open(audit.Options{Dir: dir})
 	wantError(t, err, "run `gw restore` again")
-	check(t, os.Remove(filepath.Join(dir, RestoreFolder)))
+	check(t, os.Remove(filepath.Join(dir, audit.RestoreFolder)))
 	write(t, open(t, dir), locked())
 }
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	. "gw/audit"
+	"gw/audit"
 	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -34,7 +34,7 @@ func BenchmarkActionsOf64Callers(b *testing.B) {
 }
 
 // fill records actions of 100 runs at a time, each of which makes 100.
-func fill(t testing.TB, l *Log, actions int) {
+func fill(t testing.TB, l *audit.Log, actions int) {
 	for wave := range actions / 10_000 {
 		each := func(record func(runID string) []*gwv1.Record) (records []*gwv1.Record) {
 			for i := range 100 {
@@ -72,8 +72,8 @@ func TestVerifyHeapDoesNotGrowWithActions(t *testing.T) {
 	write(t, l, created("a"))
 	for wave := range 25 {
 		var records []*gwv1.Record
-		for i := range SegmentLength / 2 {
-			start := started("a", fmt.Sprintf("%0100d", wave*SegmentLength+i))
+		for i := range audit.SegmentLength / 2 {
+			start := started("a", fmt.Sprintf("%0100d", wave*audit.SegmentLength+i))
 			records = append(records, start, ended(start))
 		}
 		write(t, l, records...)
@@ -81,7 +81,7 @@ func TestVerifyHeapDoesNotGrowWithActions(t *testing.T) {
 	check(t, l.Close())
 	var heaps []int64
 	wantOK(t, must(verify.Check(t.Context(), []string{current(dir)}, verify.Options{Keys: keysOf(dir), Progress: func(done, _ uint64) {
-		if done%(4*SegmentLength) == 0 {
+		if done%(4*audit.SegmentLength) == 0 {
 			var memory runtime.MemStats
 			runtime.GC()
 			runtime.ReadMemStats(&memory)
@@ -109,7 +109,7 @@ func BenchmarkVerify(b *testing.B) {
 // The pause is the longest that a commit waits during the first rotation, which has all the runs to put away.
 func BenchmarkRotateWithAMillionEndedRuns(b *testing.B) {
 	dir := b.TempDir()
-	l := must(Open(Options{Dir: dir, RotateAt: 1 << 40}))
+	l := must(audit.Open(audit.Options{Dir: dir, RotateAt: 1 << 40}))
 	for wave := range 500 {
 		var records []*gwv1.Record
 		for i := range 2000 {

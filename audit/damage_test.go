@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
-	. "gw/audit"
+	"gw/audit"
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
 	"gw/audit/query"
@@ -73,7 +73,7 @@ func sample(t testing.TB) (dir string, whole []byte) {
 }
 
 // readAll puts a file through every reader, and returns what they saw if it verifies.
-func readAll(t testing.TB, path string, keys []Key) (seen string, verified bool) {
+func readAll(t testing.TB, path string, keys []audit.Key) (seen string, verified bool) {
 	var out strings.Builder
 	if files, err := query.OpenFiles([]string{path}, nil); err == nil {
 		defer files.Close()
@@ -130,7 +130,7 @@ func TestDamagedFilesGetASentence(t *testing.T) {
 		check(t, os.WriteFile(current(dir), c.data, 0o600))
 		wantProblem(t, verifyDir(t, dir), c.problem)
 		readAll(t, current(dir), keysOf(dir))
-		_, err := Open(Options{Dir: dir, Verify: verify.AtStart})
+		_, err := audit.Open(audit.Options{Dir: dir, Verify: verify.AtStart})
 		wantError(t, err, c.problem)
 		wantError(t, err, "keep the evidence")
 		if !bytes.Equal(must(os.ReadFile(current(dir))), c.data) {
@@ -205,7 +205,7 @@ func TestAFlippedBitInAMetaPage(t *testing.T) {
 			data[page+at] ^= 1 << (at % 8)
 			check(t, os.WriteFile(current(dir), data, 0o600))
 			wantProblem(t, verifyDir(t, dir), "")
-			_, err := Open(Options{Dir: dir, Verify: verify.AtStart})
+			_, err := audit.Open(audit.Options{Dir: dir, Verify: verify.AtStart})
 			wantError(t, err, "Nothing was changed")
 		}
 	}
@@ -267,10 +267,10 @@ func TestOpenRefusesAnIncompleteHome(t *testing.T) {
 		}
 	}
 	for problem, change := range map[string]func(string) error{
-		"audit.db is missing":        remove(CurrentFile),
-		"private key cannot be read": remove(PrivateKeyFile),
-		"was not signed with":        swap(PrivateKeyFile),
-		"the key of another log":     swap(PublicKeyFile),
+		"audit.db is missing":        remove(audit.CurrentFile),
+		"private key cannot be read": remove(audit.PrivateKeyFile),
+		"was not signed with":        swap(audit.PrivateKeyFile),
+		"the key of another log":     swap(audit.PublicKeyFile),
 		"older than the sealed file": func(dir string) error {
 			l := open(t, dir)
 			must(l.Rotate())
@@ -279,16 +279,16 @@ func TestOpenRefusesAnIncompleteHome(t *testing.T) {
 	} {
 		dir := copyDir(t, whole)
 		check(t, change(dir))
-		_, err := Open(Options{Dir: dir, Verify: verify.AtStart})
+		_, err := audit.Open(audit.Options{Dir: dir, Verify: verify.AtStart})
 		wantError(t, err, problem)
 	}
-	check(t, errors.Join(remove(PublicKeyFile)(whole), open(t, whole).Close()))
+	check(t, errors.Join(remove(audit.PublicKeyFile)(whole), open(t, whole).Close()))
 	wantOK(t, verifyDir(t, whole))
 }
 
 func TestAnInterruptedFirstStartBeginsAgain(t *testing.T) {
 	dir := stoppedLog(t)
-	check(t, errors.Join(os.Rename(current(dir), filepath.Join(dir, FirstFile)), open(t, dir).Close()))
+	check(t, errors.Join(os.Rename(current(dir), filepath.Join(dir, audit.FirstFile)), open(t, dir).Close()))
 	wantOK(t, verifyDir(t, dir))
 }
 
@@ -326,6 +326,6 @@ func TestStartUpChecksWhatTheIndexCoversToo(t *testing.T) {
 	write(t, l, story()...)
 	check(t, errors.Join(l.IndexTail(), l.Close()))
 	check(t, os.WriteFile(current(dir), bytes.ReplaceAll(must(os.ReadFile(current(dir))), []byte("widgets"), []byte("gadgets")), 0o600))
-	_, err := Open(Options{Dir: dir, Verify: verify.AtStart})
+	_, err := audit.Open(audit.Options{Dir: dir, Verify: verify.AtStart})
 	wantError(t, err, "was changed")
 }

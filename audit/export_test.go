@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	. "gw/audit"
+	"gw/audit"
 	"gw/audit/internal/logfile"
 	"gw/audit/query"
 	"gw/audit/verify"
@@ -55,7 +55,7 @@ func TestTheFormatIsEnoughForAnotherVerifier(t *testing.T) {
 	check(t, l.Close())
 	expect := func(want string, lines []string, checkpoints ...string) {
 		t.Helper()
-		args := append([]string{"-I", pythonVerifier, filepath.Join(dir, PublicKeyFile), save(t, lines...)}, checkpoints...)
+		args := append([]string{"-I", pythonVerifier, filepath.Join(dir, audit.PublicKeyFile), save(t, lines...)}, checkpoints...)
 		output, err := exec.Command(python, args...).CombinedOutput()
 		if !strings.HasPrefix(string(output), want) || (err == nil) != strings.HasPrefix(want, "OK") {
 			t.Errorf("got %v: %s\nwant %s", err, output, want)
@@ -78,7 +78,7 @@ func TestTheFormatIsEnoughForAnotherVerifier(t *testing.T) {
 	for problem, records := range misplacedActions() {
 		forged := stoppedLog(t, records[:len(records)-1]...)
 		forge(t, forged, linked(records[len(records)-1]))
-		output, _ := exec.Command(python, "-I", pythonVerifier, filepath.Join(forged, PublicKeyFile), save(t, export(t, current(forged))...)).CombinedOutput()
+		output, _ := exec.Command(python, "-I", pythonVerifier, filepath.Join(forged, audit.PublicKeyFile), save(t, export(t, current(forged))...)).CombinedOutput()
 		if !strings.HasPrefix(string(output), fmt.Sprintf("FAILED: record %d ", len(records)+1)) {
 			t.Errorf("%s: got %s", problem, output)
 		}
@@ -103,7 +103,7 @@ func TestKeysAndCheckpointsReadAsPeopleSaveThem(t *testing.T) {
 			return must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(s))
 		},
 	} {
-		equal(t, "key", must(ReadKey(save(t, spell(l.Key().String()+"\n")))).Fingerprint(), l.Key().Fingerprint())
+		equal(t, "key", must(audit.ReadKey(save(t, spell(l.Key().String()+"\n")))).Fingerprint(), l.Key().Fingerprint())
 		found := must(verify.ReadCheckpoints(save(t, spell(head.Text+"the daemon's other output\n"+head.Text))))
 		equal(t, "checkpoints", []string{found[0].Text, found[1].Text}, []string{head.Text, head.Text})
 	}
@@ -136,7 +136,7 @@ func TestKeysAndCheckpointsReadAsPeopleSaveThem(t *testing.T) {
 		equal(t, name, []string{found[0].Text, found[1].Text, found[2].Text}, []string{head.Text, later, head.Text})
 	}
 	for _, damaged := range []string{
-		later[5:], later[:len(later)-10], later[strings.Index(later, "—"):], strings.Replace(later, "audit", "adit", 1),
+		later[5:], later[:len(later)-10], strings.Split(later, "\n\n")[1], strings.Replace(later, "audit", "adit", 1),
 		strings.ReplaceAll(later, "\n", "\nJan 02 host gw[7]: "),
 	} {
 		_, err := verify.ReadCheckpoints(save(t, head.Text, damaged, "\n", head.Text))
@@ -150,7 +150,7 @@ func TestKeysAndCheckpointsReadAsPeopleSaveThem(t *testing.T) {
 		_, err := verify.ReadCheckpoints(save(t, text))
 		wantError(t, err, problem)
 	}
-	_, err := ReadKey(filepath.Join(dir, PrivateKeyFile))
+	_, err := audit.ReadKey(filepath.Join(dir, audit.PrivateKeyFile))
 	if wantError(t, err, "not a log's public key"); strings.Contains(err.Error(), "PRIVATE") {
 		t.Errorf("the error quotes the private key: %v", err)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/protobuf/testing/protocmp"
 
-	. "gw/audit"
+	"gw/audit"
 	"gw/audit/internal/logfile"
 	"gw/audit/query"
 	"gw/audit/verify"
@@ -52,17 +52,17 @@ func equal[T any](t testing.TB, what string, got, want T) {
 	}
 }
 
-func open(t testing.TB, dir string) *Log {
+func open(t testing.TB, dir string) *audit.Log {
 	t.Helper()
-	l, err := Open(Options{Dir: dir, Verify: verify.AtStart})
+	l, err := audit.Open(audit.Options{Dir: dir, Verify: verify.AtStart})
 	check(t, err)
 	t.Cleanup(func() { _ = l.Close() })
 	return l
 }
 
-func write(t testing.TB, l *Log, records ...*gwv1.Record) {
+func write(t testing.TB, l *audit.Log, records ...*gwv1.Record) {
 	t.Helper()
-	var commits []*Commit
+	var commits []*audit.Commit
 	for _, record := range records {
 		commits = append(commits, l.Append(record))
 	}
@@ -153,11 +153,13 @@ func stoppedLog(t testing.TB, records ...*gwv1.Record) string {
 	return dir
 }
 
-func current(dir string) string { return filepath.Join(dir, CurrentFile) }
+func current(dir string) string { return filepath.Join(dir, audit.CurrentFile) }
 
-func keysOf(dir string) []Key { return []Key{must(ReadKey(filepath.Join(dir, PublicKeyFile)))} }
+func keysOf(dir string) []audit.Key {
+	return []audit.Key{must(audit.ReadKey(filepath.Join(dir, audit.PublicKeyFile)))}
+}
 
-func verifyDir(t testing.TB, dir string, checkpoints ...Checkpoint) *verify.Report {
+func verifyDir(t testing.TB, dir string, checkpoints ...audit.Checkpoint) *verify.Report {
 	return must(verify.Check(t.Context(), query.Paths(dir, current(dir)), verify.Options{Keys: keysOf(dir), Checkpoints: checkpoints}))
 }
 
@@ -182,7 +184,7 @@ func copyDir(t testing.TB, dir string) string {
 	return to
 }
 
-func headOf(l *Log) Checkpoint {
+func headOf(l *audit.Log) audit.Checkpoint {
 	text, _ := l.Checkpoint()
-	return must(ParseCheckpoint(text))
+	return must(audit.ParseCheckpoint(text))
 }

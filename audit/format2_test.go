@@ -11,7 +11,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	. "gw/audit"
+	"gw/audit"
 	"gw/audit/internal/logfile"
 	"gw/audit/query"
 	gwv1 "gw/proto/gw/v1"
@@ -122,7 +122,7 @@ func TestOnlyFormat1NeedsAStopByItsChannel(t *testing.T) {
 	}
 }
 
-func endRuns(t testing.TB, l *Log, count int) {
+func endRuns(t testing.TB, l *audit.Log, count int) {
 	var records []*gwv1.Record
 	for i := range count {
 		records = append(records, created(fmt.Sprint("old-", i)), expired(fmt.Sprint("old-", i)))
@@ -130,7 +130,7 @@ func endRuns(t testing.TB, l *Log, count int) {
 	write(t, l, records...)
 }
 
-func wantEndedForEver(t *testing.T, l *Log, id string) {
+func wantEndedForEver(t *testing.T, l *audit.Log, id string) {
 	t.Helper()
 	equal(t, "the token's run", must(l.RunByToken(tokenHash(id))).GetEnded().GetRunId(), id)
 	wantError(t, l.Append(created(id)).Wait(), "created a second time")
@@ -173,7 +173,7 @@ func TestEndedRunsOutliveAnUnfinishedCopyAndTheLossOfTheirFile(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir)
 	endRuns(t, l, 3)
-	release := must(HoldEndedRuns(dir))
+	release := must(audit.HoldEndedRuns(dir))
 	sealed, away := must(l.Rotate()), filepath.Join(t.TempDir(), "sealed.db")
 	check(t, os.Rename(sealed, away))
 	wantEndedForEver(t, l, "old-0")
@@ -188,7 +188,7 @@ func TestEndedRunsOutliveAnUnfinishedCopyAndTheLossOfTheirFile(t *testing.T) {
 	check(t, os.Remove(endedRuns))
 	await(func() bool { _, err := os.Stat(endedRuns); return err == nil })
 	check(t, errors.Join(l.Close(), os.Remove(endedRuns)))
-	_, err := Open(Options{Dir: dir})
+	_, err := audit.Open(audit.Options{Dir: dir})
 	wantError(t, err, "audit.runs, which holds the runs that ended before")
 	check(t, os.Rename(away, sealed))
 	l = open(t, dir)
@@ -232,7 +232,7 @@ func TestWhatWasCarriedDoesNotCountTowardsRotation(t *testing.T) {
 	write(t, l, records...)
 	check(t, l.Close())
 	for range 3 {
-		check(t, must(Open(Options{Dir: dir, RotateAt: 100 << 10})).Close())
+		check(t, must(audit.Open(audit.Options{Dir: dir, RotateAt: 100 << 10})).Close())
 	}
 	equal(t, "sealed files", len(logfile.Numbered(dir, logfile.SealedName)), 1)
 }

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	. "gw/audit"
+	"gw/audit"
 	"gw/audit/query"
 	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
@@ -153,12 +153,12 @@ func TestQueriesAgreeWithAModel(t *testing.T) {
 			write(t, l, records...)
 		}
 	}
-	grow(SegmentLength + 1500)
+	grow(audit.SegmentLength + 1500)
 	m.compare(t, query.Of(l))
 	must(l.Rotate())
 	grow(500)
 	must(l.Rotate())
-	grow(SegmentLength + 1000)
+	grow(audit.SegmentLength + 1000)
 	m.compare(t, query.Of(l))
 	for range 30 {
 		want := m.actions[m.rng.IntN(len(m.actions))]
@@ -225,7 +225,7 @@ func TestAQueryOutlivesTheFileItReads(t *testing.T) {
 	l := open(t, t.TempDir())
 	for range 2 {
 		var records []*gwv1.Record
-		for range SegmentLength {
+		for range audit.SegmentLength {
 			records = append(records, refused("", gwv1.Reason_REASON_UNAUTHENTICATED))
 		}
 		write(t, l, records...)
@@ -237,7 +237,7 @@ func TestAQueryOutlivesTheFileItReads(t *testing.T) {
 		}
 		return os.Remove(must(l.Rotate()))
 	}))
-	equal(t, "actions", count, 2*SegmentLength)
+	equal(t, "actions", count, 2*audit.SegmentLength)
 }
 
 func TestLogsOfSeveralNodesMergeByTime(t *testing.T) {

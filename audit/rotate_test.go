@@ -10,7 +10,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	"google.golang.org/protobuf/proto"
 
-	. "gw/audit"
+	"gw/audit"
 	"gw/audit/internal/logfile"
 	"gw/audit/query"
 	"gw/audit/verify"
@@ -22,7 +22,7 @@ func TestRotationFreesNothing(t *testing.T) {
 	l := open(t, dir)
 	running, records := started("a", "running"), append(story(), created("a"), locked())
 	var done []*gwv1.Record
-	for i := range RequestsPerRecord + 2 {
+	for i := range audit.RequestsPerRecord + 2 {
 		done = append(done, started("a", fmt.Sprint(i)))
 		records = append(records, done[i], ended(done[i]))
 	}
@@ -63,13 +63,13 @@ func TestSealedFilesVerifyAloneAndTogether(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir)
 	var paths []string
-	var heads []Checkpoint
+	var heads []audit.Checkpoint
 	for _, record := range story() {
 		write(t, l, record)
 		heads, paths = append(heads, headOf(l)), append(paths, must(l.Rotate()))
 	}
 	check(t, l.Close())
-	verifyWith := func(checkpoints []Checkpoint, paths ...string) *verify.Report {
+	verifyWith := func(checkpoints []audit.Checkpoint, paths ...string) *verify.Report {
 		return must(verify.Check(t.Context(), paths, verify.Options{Keys: keysOf(dir), Checkpoints: checkpoints}))
 	}
 	for _, path := range paths {
@@ -101,7 +101,7 @@ func TestWhatIsCarriedMustBeWhatWasLeft(t *testing.T) {
 				kept = append(kept, record)
 			}
 		}
-		if err := BuildFile(current(dir), signerOf(dir), must(ParseCheckpoint(opened.Opened.PreviousCheckpoint)), l.Key(), kept...); err != nil {
+		if err := audit.BuildFile(current(dir), signerOf(dir), must(audit.ParseCheckpoint(opened.Opened.PreviousCheckpoint)), l.Key(), kept...); err != nil {
 			wantError(t, err, "takes a step, but it is not running")
 			continue
 		}
@@ -129,7 +129,7 @@ func TestFilesOfTwoForksDoNotJoin(t *testing.T) {
 func TestACrashBeforeTheRenameLeavesTheOldFile(t *testing.T) {
 	for _, linked := range []bool{false, true} {
 		dir := stoppedLog(t, story()...)
-		edit(t, filepath.Join(dir, NextFile), func(*bolt.Tx) error { return nil })
+		edit(t, filepath.Join(dir, audit.NextFile), func(*bolt.Tx) error { return nil })
 		if linked {
 			check(t, os.Link(current(dir), filepath.Join(dir, fmt.Sprintf(logfile.SealedName, 1))))
 		}

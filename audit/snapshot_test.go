@@ -7,14 +7,14 @@ import (
 
 	"github.com/google/uuid"
 
-	. "gw/audit"
+	"gw/audit"
 	"gw/audit/query"
 	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
 )
 
 // snapshotDuring runs work after a snapshot has begun and before it reads any page.
-func snapshotDuring(t *testing.T, l *Log, work func()) (string, error) {
+func snapshotDuring(t *testing.T, l *audit.Log, work func()) (string, error) {
 	file := must(os.Create(filepath.Join(t.TempDir(), "copy.db")))
 	defer file.Close()
 	return file.Name(), query.Of(l).Snapshot(&delayedWriter{file, work})
@@ -34,7 +34,7 @@ func (w *delayedWriter) Write(p []byte) (int, error) {
 }
 
 // churn writes about two segments in many commits, and changes every kind of index entry.
-func churn(t *testing.T, l *Log) {
+func churn(t *testing.T, l *audit.Log) {
 	for range 200 {
 		id := uuid.NewString()
 		records := []*gwv1.Record{created(id)}
@@ -63,7 +63,7 @@ func TestASnapshotStallsAndBloatsNothing(t *testing.T) {
 			}
 		})
 		check(t, err)
-		options := verify.Options{Keys: keysOf(dir), Checkpoints: []Checkpoint{head}}
+		options := verify.Options{Keys: keysOf(dir), Checkpoints: []audit.Checkpoint{head}}
 		equal(t, "records", wantOK(t, must(verify.Check(t.Context(), query.Paths(dir, copied), options))).Records, head.Records)
 		write(t, l, created("last"))
 		equal(t, "actions", len(list(t, query.Of(l), nil)), 8000)
@@ -73,8 +73,8 @@ func TestASnapshotStallsAndBloatsNothing(t *testing.T) {
 }
 
 func TestAStalledSnapshotIsGivenUp(t *testing.T) {
-	defer func(limit int) { *MaxHeldSegments = limit }(*MaxHeldSegments)
-	*MaxHeldSegments = 0
+	defer func(limit int) { *audit.MaxHeldSegments = limit }(*audit.MaxHeldSegments)
+	*audit.MaxHeldSegments = 0
 	l := open(t, t.TempDir())
 	_, err := snapshotDuring(t, l, func() { churn(t, l) })
 	wantError(t, err, "given up")

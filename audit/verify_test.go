@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	. "gw/audit"
+	"gw/audit"
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
 	"gw/audit/query"
@@ -44,14 +44,14 @@ func storedRecords(t testing.TB, path string) (stored [][]byte) {
 }
 
 func signerOf(dir string) note.Signer {
-	return must(note.NewSigner(strings.TrimSpace(string(must(os.ReadFile(filepath.Join(dir, PrivateKeyFile)))))))
+	return must(note.NewSigner(strings.TrimSpace(string(must(os.ReadFile(filepath.Join(dir, audit.PrivateKeyFile)))))))
 }
 
 // forge appends as the key's holder could: well chained and signed, whatever the records say.
 func forge(t testing.TB, dir string, stored ...func(seq uint64, previous []byte) []byte) {
 	signer := signerOf(dir)
 	edit(t, current(dir), func(tx *bolt.Tx) error {
-		head := must(ParseCheckpoint(string(in(tx, logfile.HeadBucket).Get([]byte(logfile.OnlyKey)))))
+		head := must(audit.ParseCheckpoint(string(in(tx, logfile.HeadBucket).Get([]byte(logfile.OnlyKey)))))
 		for _, build := range stored {
 			head.Records++
 			record := build(head.Records, head.Hash[:])
@@ -217,7 +217,7 @@ func TestNonsenseThatNeedsItsPlaceIsRejected(t *testing.T) {
 
 	opening := new(gwv1.Record)
 	check(t, proto.Unmarshal(storedRecords(t, current(dir))[0], opening))
-	storeHead(t, current(unrooted), resigned(dir, headIn(t, current(dir)), func(head *Checkpoint) { head.Records = 0 }))
+	storeHead(t, current(unrooted), resigned(dir, headIn(t, current(dir)), func(head *audit.Checkpoint) { head.Records = 0 }))
 	forge(t, unrooted, linked(opening))
 	wantProblem(t, verifyDir(t, unrooted), "names a record before it")
 
@@ -257,7 +257,7 @@ func TestANewerFormatIsRefused(t *testing.T) {
 		dir := stoppedLog(t)
 		forge(t, dir, record)
 		wantProblem(t, verifyDir(t, dir), "it needs a newer gw")
-		if _, err := Open(Options{Dir: dir, Verify: verify.AtStart}); !errors.Is(err, ErrNewerFormat) || strings.Contains(err.Error(), "moving") {
+		if _, err := audit.Open(audit.Options{Dir: dir, Verify: verify.AtStart}); !errors.Is(err, audit.ErrNewerFormat) || strings.Contains(err.Error(), "moving") {
 			t.Fatalf("got %v, want only the advice to upgrade", err)
 		}
 	}
@@ -329,15 +329,15 @@ func TestCheckpointsCatchTheKeysHolder(t *testing.T) {
 	wantProblem(t, verifyDir(t, forked, early, kept), "record 3 is not the one that the checkpoint")
 
 	rebuilt := stoppedLog(t, created("a"), expired("a"))
-	options := verify.Options{Keys: append(keysOf(dir), keysOf(rebuilt)...), Checkpoints: []Checkpoint{kept}}
+	options := verify.Options{Keys: append(keysOf(dir), keysOf(rebuilt)...), Checkpoints: []audit.Checkpoint{kept}}
 	wantProblem(t, must(verify.Check(t.Context(), []string{current(rebuilt)}, options)), "the log was replaced")
-	edited := must(ParseCheckpoint(strings.Replace(kept.Text, "\n3\n", "\n2\n", 1)))
+	edited := must(audit.ParseCheckpoint(strings.Replace(kept.Text, "\n3\n", "\n2\n", 1)))
 	wantProblem(t, verifyDir(t, dir, edited), "not signed by the given key")
 	edited.Text = kept.Text
 	wantProblem(t, verifyDir(t, dir, edited), "not signed by the given key")
 
-	for _, anchor := range []Checkpoint{kept, headIn(t, current(rebuilt))} {
-		options.Checkpoints = []Checkpoint{anchor}
+	for _, anchor := range []audit.Checkpoint{kept, headIn(t, current(rebuilt))} {
+		options.Checkpoints = []audit.Checkpoint{anchor}
 		both := must(verify.Check(t.Context(), []string{current(dir), current(rebuilt)}, options))
 		equal(t, "the anchor of two logs, with a checkpoint of one", wantOK(t, both).AnchoredThrough, 0)
 	}
@@ -347,11 +347,11 @@ func TestCheckpointsCatchTheKeysHolder(t *testing.T) {
 func TestAKeyVouchesOnlyForItsOwnLog(t *testing.T) {
 	dir, other := stoppedLog(t), stoppedLog(t)
 	keys := append(keysOf(dir), keysOf(other)...)
-	verifyWith := func(checkpoints []Checkpoint, paths ...string) *verify.Report {
+	verifyWith := func(checkpoints []audit.Checkpoint, paths ...string) *verify.Report {
 		return must(verify.Check(t.Context(), paths, verify.Options{Keys: keys, Checkpoints: checkpoints}))
 	}
-	head := resigned(other, headIn(t, current(dir)), func(*Checkpoint) {})
-	wantProblem(t, verifyWith([]Checkpoint{head}, current(dir)), "signed by another key")
+	head := resigned(other, headIn(t, current(dir)), func(*audit.Checkpoint) {})
+	wantProblem(t, verifyWith([]audit.Checkpoint{head}, current(dir)), "signed by another key")
 
 	sequel := beginAs(t, other, head)
 	wantProblem(t, verifyWith(nil, current(dir), sequel), "one log and two keys")
@@ -366,14 +366,14 @@ func TestAKeyVouchesOnlyForItsOwnLog(t *testing.T) {
 
 func TestAFileMustFitTheHeadsAtItsEnds(t *testing.T) {
 	dir := stoppedLog(t, story()...)
-	head, rename := headIn(t, current(dir)), func(head *Checkpoint) { head.LogID = "another" }
+	head, rename := headIn(t, current(dir)), func(head *audit.Checkpoint) { head.LogID = "another" }
 	verifyWith := func(path string) *verify.Report {
 		return must(verify.Check(t.Context(), []string{path}, verify.Options{Keys: keysOf(dir)}))
 	}
-	for _, wrong := range []Checkpoint{
-		resigned(stoppedLog(t), head, func(*Checkpoint) {}),
+	for _, wrong := range []audit.Checkpoint{
+		resigned(stoppedLog(t), head, func(*audit.Checkpoint) {}),
 		resigned(dir, head, rename),
-		resigned(dir, head, func(head *Checkpoint) { head.Records-- }),
+		resigned(dir, head, func(head *audit.Checkpoint) { head.Records-- }),
 	} {
 		previous := head
 		previous.Text = wrong.Text
@@ -388,7 +388,7 @@ func TestAFileMustFitTheHeadsAtItsEnds(t *testing.T) {
 }
 
 // resigned changes a head, and signs it with the key in dir.
-func resigned(dir string, head Checkpoint, change func(*Checkpoint)) Checkpoint {
+func resigned(dir string, head audit.Checkpoint, change func(*audit.Checkpoint)) audit.Checkpoint {
 	change(&head)
 	if err := head.Sign(signerOf(dir), time.Now()); err != nil {
 		panic(err)
@@ -396,22 +396,22 @@ func resigned(dir string, head Checkpoint, change func(*Checkpoint)) Checkpoint 
 	return head
 }
 
-func storeHead(t testing.TB, path string, head Checkpoint) {
+func storeHead(t testing.TB, path string, head audit.Checkpoint) {
 	edit(t, path, func(tx *bolt.Tx) error {
 		return in(tx, logfile.HeadBucket).Put([]byte(logfile.OnlyKey), []byte(head.Text))
 	})
 }
 
-func headIn(t testing.TB, path string) Checkpoint {
+func headIn(t testing.TB, path string) audit.Checkpoint {
 	f := must(logfile.Open(path))
 	check(t, f.Close())
 	return f.Head
 }
 
 // beginAs returns a file that follows a head, as the holder of the key in dir could write it.
-func beginAs(t testing.TB, dir string, previous Checkpoint) string {
+func beginAs(t testing.TB, dir string, previous audit.Checkpoint) string {
 	path := filepath.Join(t.TempDir(), "sequel.db")
-	check(t, BuildFile(path, signerOf(dir), previous, keysOf(dir)[0]))
+	check(t, audit.BuildFile(path, signerOf(dir), previous, keysOf(dir)[0]))
 	return path
 }
 

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
-	. "gw/audit"
+	"gw/audit"
 	"gw/audit/internal/logfile"
 	"gw/audit/query"
 	"gw/audit/verify"
@@ -44,25 +44,25 @@ func unavailable(t *testing.T, err error) {
 	t.Skip(err)
 }
 
-func awaitRecovery(l *Log) { await(func() bool { return l.Err() == nil }) }
+func awaitRecovery(l *audit.Log) { await(func() bool { return l.Err() == nil }) }
 
 func TestOneProcessWritesAndNobodyWaits(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir)
-	_, openErr := Open(Options{Dir: dir, Verify: verify.AtStart})
+	_, openErr := audit.Open(audit.Options{Dir: dir, Verify: verify.AtStart})
 	_, readErr := query.OpenFiles([]string{current(dir)}, nil)
 	_, verifyErr := verify.Check(t.Context(), []string{current(dir)}, verify.Options{})
 	for _, err := range []error{openErr, readErr, verifyErr} {
-		if !errors.Is(err, ErrInUse) {
+		if !errors.Is(err, audit.ErrInUse) {
 			t.Errorf("got %v, want ErrInUse", err)
 		}
 	}
 	queued := l.Append(created("a"))
 	check(t, errors.Join(l.Close(), queued.Wait()))
-	if err := l.Append(created("b")).Wait(); !errors.Is(err, ErrClosed) {
+	if err := l.Append(created("b")).Wait(); !errors.Is(err, audit.ErrClosed) {
 		t.Errorf("got %v, want ErrClosed", err)
 	}
-	equal(t, "the key's mode", must(os.Stat(filepath.Join(dir, PrivateKeyFile))).Mode().Perm(), 0o600)
+	equal(t, "the key's mode", must(os.Stat(filepath.Join(dir, audit.PrivateKeyFile))).Mode().Perm(), 0o600)
 }
 
 func TestAForkedChildKeepsNoLock(t *testing.T) {
@@ -92,7 +92,7 @@ func TestOddBytesAreRecorded(t *testing.T) {
 func TestKilledUnderLoadLosesNothing(t *testing.T) {
 	t.Parallel()
 	if childDir != "" {
-		l := must(Open(Options{Dir: childDir, RotateAt: 100 << 10}))
+		l := must(audit.Open(audit.Options{Dir: childDir, RotateAt: 100 << 10}))
 		runID := uuid.NewString()
 		write(t, l, created(runID))
 		var callers sync.WaitGroup
@@ -257,7 +257,7 @@ func TestAFailedLastSyncStopsTheLog(t *testing.T) {
 		if !bytes.Contains(output, []byte("result:")) {
 			unavailable(t, fmt.Errorf("strace cannot trace: %s", output))
 		}
-		if wantOK(t, verifyDir(t, dir)); bytes.Count(output, []byte(ErrUnsure.Error())) == 2 {
+		if wantOK(t, verifyDir(t, dir)); bytes.Count(output, []byte(audit.ErrUnsure.Error())) == 2 {
 			return
 		}
 	}

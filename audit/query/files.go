@@ -207,7 +207,8 @@ func (f *Files) Checkpoints() []audit.Checkpoint {
 func (f *Files) meter(records uint64) func() {
 	done, total := uint64(0), countRecords(f.files)
 	return func() {
-		if done += records; f.Progress != nil && done%pageLength == 0 {
+		done += records
+		if f.Progress != nil && done%pageLength == 0 {
 			f.Progress(min(done, total), total)
 		}
 	}

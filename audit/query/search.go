@@ -199,7 +199,8 @@ func (s *scan) readBlock(t *boltread.Tree, block []byte) error {
 		if n <= 0 || delta == 0 {
 			return logfile.ErrIndexDamaged
 		}
-		if seq, block = seq+delta, block[n:]; seq > s.last {
+		seq, block = seq+delta, block[n:]
+		if seq > s.last {
 			break
 		}
 		if err := logfile.EachStored(t, seq, seq, s.take); err != nil {

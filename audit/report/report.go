@@ -46,7 +46,8 @@ type page struct {
 // Write writes the page. Of a log that failed verification it shows what can still be read.
 func Write(ctx context.Context, to io.Writer, log *query.Files, options Options) error {
 	p := &page{Options: options, firstEnds: map[string]int64{}}
-	if p.Unreadable = p.read(ctx, log); p.Unreadable != nil && (p.Verdict.OK || ctx.Err() != nil) {
+	p.Unreadable = p.read(ctx, log)
+	if p.Unreadable != nil && (p.Verdict.OK || ctx.Err() != nil) {
 		return p.Unreadable
 	}
 	out := bufio.NewWriter(to)

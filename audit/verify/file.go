@@ -212,7 +212,8 @@ func (c *fileCheck) count(record *gwv1.Record) {
 	r := c.report
 	r.Records++
 	refuse := func(reason gwv1.Reason, count uint64) {
-		if r.Refused += count; logfile.IsLate(reason) {
+		r.Refused += count
+		if logfile.IsLate(reason) {
 			r.RefusedAfterEnd += count
 		}
 	}
@@ -226,7 +227,8 @@ func (c *fileCheck) count(record *gwv1.Record) {
 	case *gwv1.Record_ActionEnded:
 		switch ended := event.ActionEnded; ended.Outcome {
 		case gwv1.Outcome_OUTCOME_CUT_OFF:
-			if r.CutOff++; logfile.IsLate(ended.Reason) {
+			r.CutOff++
+			if logfile.IsLate(ended.Reason) {
 				r.CutOffByEnd++
 			}
 		case gwv1.Outcome_OUTCOME_UNKNOWN:

@@ -193,7 +193,8 @@ func (s *State) SegmentEntries() []Entry {
 // CloseSegment forgets what the index now holds.
 func (s *State) CloseSegment() {
 	for id, r := range s.Runs {
-		if r.changed = false; r.Ended != nil {
+		r.changed = false
+		if r.Ended != nil {
 			delete(s.Runs, id)
 		}
 	}

@@ -125,7 +125,8 @@ func (s *State) charge(r *run, started, tokens uint64) {
 	r.Counts.ModelTokens += tokens
 	for range maxAncestors {
 		// Every active run is in memory.
-		if r = s.Runs[r.Created.Parent]; r == nil || r.Ended != nil {
+		r = s.Runs[r.Created.Parent]
+		if r == nil || r.Ended != nil {
 			return
 		}
 		r.changed = true
