@@ -17,6 +17,6 @@ inside 'git config remote.origin.url ./later'
 inside "ln -s $kept later.git"
 use
 echo precious >~/precious
-inside 'ln -sf ~/precious .git/COMMIT_EDITMSG'
+inside 'rm .git/COMMIT_EDITMSG; ln -s ~/precious .git/COMMIT_EDITMSG'
 use
 same "$(cat ~/precious)" precious

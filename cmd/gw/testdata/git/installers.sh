@@ -37,6 +37,6 @@ same "$(grep -c 'set aside' ~/err)" 1
 # So is the script behind a hook that is a link.
 git config --unset core.hooksPath
 hook scripts/check true; ln -s ../../scripts/check .git/hooks/pre-commit
-inside 'hook scripts/check'
+inside 'payload linked >>scripts/check'
 use
-has scripts/check '^true'
+same "$(tail -n 1 scripts/check)" true
