@@ -11,11 +11,8 @@ import (
 	gwv1 "gw/proto/gw/v1"
 )
 
-// Limits on actions that are in flight or waiting to be.
-const (
-	MaxFlightsPerRun = 4096
-	MaxFlights       = 16384
-)
+// MaxFlightsPerRun bounds a run's actions that are in flight or waiting to be.
+const MaxFlightsPerRun = 4096
 
 // Action is what a Flight needs to know of its action.
 type Action struct {
@@ -52,9 +49,8 @@ func (run *Run) Enter(action Action) (*Flight, *gwv1.Error) {
 	if err := r.mayAct(run, r.clock.Now()); err != nil {
 		return nil, err
 	}
-	if len(run.flights) >= MaxFlightsPerRun || r.inFlight >= MaxFlights {
-		return nil, gwv1.Errorf(gwv1.Reason_REASON_OVERLOADED,
-			"the limit is %d actions in flight for a run and %d in all; retry when some have ended", MaxFlightsPerRun, MaxFlights)
+	if len(run.flights) >= MaxFlightsPerRun {
+		return nil, gwv1.Errorf(gwv1.Reason_REASON_OVERLOADED, "the limit is %d actions in flight for a run; retry when some have ended", MaxFlightsPerRun)
 	}
 	if run.flights == nil {
 		run.flights, run.requests = map[*Flight]struct{}{}, map[string]*Flight{}

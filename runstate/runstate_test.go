@@ -317,15 +317,10 @@ func TestActionsInFlightAreLimited(t *testing.T) {
 			entered++
 		}
 	}
-	total := 0
 	for i := range 5 {
-		entered := admit(w.create(fmt.Sprint("r", i), time.Hour))
-		if total += entered; entered > MaxFlightsPerRun {
-			t.Errorf("one run has %d in flight", entered)
+		if entered := admit(w.create(fmt.Sprint("r", i), time.Hour)); entered != MaxFlightsPerRun {
+			t.Errorf("a run has %d in flight", entered)
 		}
-	}
-	if total != MaxFlights {
-		t.Errorf("%d in flight in all", total)
 	}
 }
 

@@ -3,6 +3,7 @@ package quota
 import (
 	"container/list"
 	"net"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,7 +18,8 @@ const (
 )
 
 // A server keeps what it reads until a request's head is whole. connCost covers a usual head. More is
-// charged several times over, as it is once parsed, up to the longest head that a door takes.
+// charged several times over, as it is once parsed, up to the longest head that a door takes and until the
+// next call begins. The rest of a body that came too late for its call counts too.
 const (
 	usualHead  = 8 << 10
 	longHead   = 256 << 10
@@ -25,6 +27,9 @@ const (
 	// headGrace is how long a lobby leaves such a charge alone, since a body may come right behind a head.
 	headGrace = time.Second
 )
+
+// maxRefusals is how many of a connection's calls may be in Refuse before it is read no further.
+const maxRefusals = 32
 
 var connCost = Cost{Descriptors: 1, Memory: 48 << 10}
 
@@ -42,6 +47,9 @@ type Conn struct {
 	inCall atomic.Bool
 	// head is how much was read outside a call, since the last began.
 	head atomic.Int64
+	// refusals counts the calls in Refuse, each of which read-locks refusing.
+	refusals atomic.Int32
+	refusing sync.RWMutex
 
 	// account is nil once the connection has been closed.
 	account *account
@@ -185,9 +193,23 @@ func (c *Conn) makeRoom(memory, least int64) (shed []*Conn) {
 	return shed
 }
 
+// Refuse calls record for a call that Begin refused. Nobody pays for such a call while its refusal is being
+// recorded, so a connection that has many of them waits.
+func (c *Conn) Refuse(record func()) {
+	c.refusals.Add(1)
+	defer c.refusals.Add(-1)
+	c.refusing.RLock()
+	defer c.refusing.RUnlock()
+	record()
+}
+
 // Read charges for a long head. If there is no room for one, a run loses this connection, and a lobby
 // its largest others: it cannot yet tell whose this one is.
 func (c *Conn) Read(p []byte) (int, error) {
+	if c.refusals.Load() > maxRefusals {
+		c.refusing.Lock()
+		c.refusing.Unlock() //nolint:staticcheck // It only waits.
+	}
 	n, err := c.Conn.Read(p)
 	if c.inCall.Load() {
 		return n, err

@@ -280,3 +280,18 @@ func TestWhateverHappensAllIsGivenBack(t *testing.T) {
 		})
 	}
 }
+
+func BenchmarkAnAction(b *testing.B) {
+	l := New(small)
+	defer l.Close()
+	run, conn := newRun("run"), connect(l, 1, false)
+	for b.Loop() {
+		call, _ := conn.Begin(run, 96<<10)
+		_ = call.Await(b.Context(), 300)
+		action, _ := l.Take(run, Cost{1, 192 << 10})
+		action.Spare(3 << 20)
+		_ = call.Reserve(b.Context(), 2<<10)
+		action.Release()
+		call.Release()
+	}
+}

@@ -47,7 +47,7 @@ func (d *Door) dispatch(w http.ResponseWriter, r *http.Request, conn *proxyConn)
 	switch {
 	case refusal != nil:
 		// The path records it, and gives an ended run its own reason instead.
-		_, refusal = d.Path.Execute(r.Context(), &action.Call{Identity: who, Objection: refusal})
+		conn.Refuse(func() { _, refusal = d.Path.Execute(r.Context(), &action.Call{Identity: who, Objection: refusal}) })
 		w.Header().Set("Connection", "close")
 		writeFailure(w, refusal)
 	case conn.refusal != nil:

@@ -77,7 +77,7 @@ func (c *charged) refuse(refusal *gwv1.Error) error {
 	switch c.transport.Method() {
 	case gwv1.GatewayService_Execute_FullMethodName, gwv1.GatewayService_ExecuteStream_FullMethodName:
 		if !c.who.Admin && !c.received {
-			_, refusal = c.door.Path.Execute(c.ctx, &action.Call{Identity: c.who, Objection: refusal})
+			connOf(c.ctx).Refuse(func() { _, refusal = c.door.Path.Execute(c.ctx, &action.Call{Identity: c.who, Objection: refusal}) })
 		}
 	}
 	return refusal
