@@ -3,7 +3,6 @@ package sandbox
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha256"
 	"errors"
 	"io/fs"
 	"os"
@@ -18,8 +17,9 @@ import (
 
 // Furnish makes the run's own folders ready: it removes what an earlier run left where programs look at their
 // start, and writes the settings anew. The caller holds the folders' locks, so nothing else changes them meanwhile.
-func (v *View) Furnish() (*Inventory, error) {
-	f := furnisher{View: v, ready: map[string]bool{}, inventory: newInventory(v)}
+// placeholders are the variables that the gateway gives the run.
+func (v *View) Furnish(placeholders map[string]string) (*Inventory, error) {
+	f := furnisher{View: v, placeholders: placeholders, ready: map[string]bool{}, inventory: newInventory(v)}
 	for _, path := range v.Plan.Entries.paths() {
 		if err := f.prepareEntry(path); err != nil {
 			return nil, err
@@ -40,7 +40,8 @@ func (v *View) Furnish() (*Inventory, error) {
 
 type furnisher struct {
 	*View
-	inventory *Inventory
+	placeholders map[string]string
+	inventory    *Inventory
 	// ready holds, for host folders that clearWay has seen, whether they exist.
 	ready map[string]bool
 }
@@ -149,9 +150,9 @@ func (f furnisher) write(path string, planned settingsCopy) error {
 	// reset has removed every link on the way, and any at the place itself.
 	earlier, err := settings.Read(place)
 	absent := errors.Is(err, fs.ErrNotExist)
-	text := planned.row.Carry(planned.text, earlier)
-	if text != nil {
-		f.inventory.Written[path] = sha256.Sum256(text)
+	text := planned.row.Supplied(planned.row.Carry(planned.text, earlier), f.placeholders)
+	if text != nil || len(planned.row.Watched) > 0 {
+		f.inventory.Written[path] = planned.row.Digest(text)
 	}
 	if err == nil && text != nil && bytes.Equal(text, earlier) {
 		return nil

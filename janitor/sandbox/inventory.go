@@ -26,6 +26,8 @@ type Inventory struct {
 	Uses   map[string]settings.Use
 	// Written has the digest of each settings file.
 	Written map[string][sha256.Size]byte
+	// Watched has Row.Watched for the files that have it.
+	Watched map[string][]string
 	// Mounted are the mount points.
 	Mounted map[string]bool
 	// Ways are the folders above the paths in Uses and Mounted.
@@ -35,7 +37,7 @@ type Inventory struct {
 func newInventory(v *View) *Inventory {
 	inv := &Inventory{
 		Folders: map[string]string{}, Layers: v.Plan.Layers, Uses: map[string]settings.Use{},
-		Written: map[string][sha256.Size]byte{}, Mounted: map[string]bool{}, Ways: map[string]bool{},
+		Written: map[string][sha256.Size]byte{}, Watched: map[string][]string{}, Mounted: map[string]bool{}, Ways: map[string]bool{},
 	}
 	addWay := func(path string) {
 		for dir := filepath.Dir(path); !inv.Ways[dir]; dir = filepath.Dir(dir) {
@@ -50,9 +52,8 @@ func newInventory(v *View) *Inventory {
 		addWay(path)
 	}
 	for path, use := range v.uses {
-		// The program itself rewrites a file from which anything is carried forward.
-		if v.copies[path].row.Carried != nil {
-			use = settings.Cache
+		if watched := v.copies[path].row.Watched; len(watched) > 0 {
+			inv.Watched[path] = watched
 		}
 		inv.Uses[path] = use
 		addWay(path)
@@ -66,6 +67,8 @@ type Change struct {
 	Path, Place string
 	// Kept is true if it stays in the kept home for the next run.
 	Kept bool
+	// Carried is true for a settings file from which the next run takes values, so that it must stay where it is too.
+	Carried bool
 }
 
 // Changes lists what the run wrote since a time, caches aside. A folder stands for all that changed in it.
@@ -118,7 +121,7 @@ func (s *survey) visit(path, place string, file fs.DirEntry, use settings.Use) {
 		s.visitParts(path, place, use)
 	case use != settings.Cache && use != settings.Dropped && use != settings.Login:
 		if rest, found := s.narrow(path, place, file, use); found {
-			s.changes = append(s.changes, Change{path + rest, place + rest, use == settings.Kept && !s.inLayer})
+			s.changes = append(s.changes, Change{path + rest, place + rest, use == settings.Kept && !s.inLayer, s.Watched[path] != nil})
 		}
 	}
 }
@@ -149,7 +152,7 @@ func (s *survey) isNew(path, place string, use settings.Use) bool {
 	}
 	if digest, written := s.Written[path]; written {
 		text, err := settings.Read(place)
-		return err != nil || sha256.Sum256(text) != digest
+		return err != nil || settings.Row{Path: path, Watched: s.Watched[path]}.Digest(text) != digest
 	}
 	return use != settings.Kept || !time.Unix(stat.Ctim.Unix()).Before(s.since)
 }

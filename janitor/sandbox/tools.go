@@ -45,6 +45,9 @@ func (v *View) addTools() {
 		switch {
 		case row.Use == settings.Login:
 			v.coverLogin(row.Path)
+			if row.Supply != nil && !fspath.WithinAny(row.Path, v.granted) {
+				v.copies[row.Path] = settingsCopy{row: row}
+			}
 		case row.Use == settings.Setting && strings.Contains(filepath.Base(row.Path), "*"):
 			if _, exists := v.trusted(filepath.Dir(row.Path)); exists {
 				for _, name := range fspath.Glob(row.Path) {

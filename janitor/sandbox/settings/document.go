@@ -2,15 +2,14 @@ package settings
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/json"
-	"maps"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
-
-	"gw/janitor/sandbox/fspath"
 )
 
 // document is a JSON or TOML file.
@@ -36,28 +35,6 @@ var (
 
 func cleanJSON(o Original) (Cleaned, error) { return jsonFormat.clean(o, func(document) {}) }
 func cleanTOML(o Original) (Cleaned, error) { return tomlFormat.clean(o, func(document) {}) }
-
-// cleanClaudeSettings drops the commands that fetch a login.
-func cleanClaudeSettings(o Original) (Cleaned, error) {
-	return jsonFormat.clean(o, func(doc document) {
-		for _, key := range []string{"apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "otelHeadersHelper"} {
-			delete(doc, key)
-		}
-	})
-}
-
-// cleanClaudeState drops the account, the ends of the API keys that the user approved, and other projects.
-func cleanClaudeState(o Original) (Cleaned, error) {
-	return jsonFormat.clean(o, func(doc document) {
-		for _, key := range []string{"oauthAccount", "customApiKeyResponses", "githubRepoPaths"} {
-			delete(doc, key)
-		}
-		projects, _ := doc["projects"].(document)
-		maps.DeleteFunc(projects, func(project string, _ any) bool {
-			return !slices.ContainsFunc(o.Folders, func(folder string) bool { return fspath.Within(folder, project) })
-		})
-	})
-}
 
 // clean lets edit change the document, and then takes out whatever looks like a credential.
 func (f format) clean(o Original, edit func(document)) (result Cleaned, err error) {
@@ -121,22 +98,35 @@ func (c *Cleaned) notePrograms(command string, startsWithProgram bool) {
 
 // Carry adds to a cleaned file the row's Carried values from the copy that the last run left. Either may be nil.
 func (r Row) Carry(cleaned, earlier []byte) []byte {
-	if r.Carried == nil || earlier == nil || bytes.Equal(cleaned, earlier) {
+	if len(r.Carried) == 0 || earlier == nil || bytes.Equal(cleaned, earlier) {
 		return cleaned
-	}
-	f := jsonFormat
-	if filepath.Ext(r.Path) == ".toml" {
-		f = tomlFormat
 	}
 	var from document
-	to := document{}
-	if f.decode(earlier, &from) != nil || cleaned != nil && f.decode(cleaned, &to) != nil || to == nil {
+	if r.format().decode(earlier, &from) != nil {
 		return cleaned
 	}
-	for _, name := range r.Carried {
-		carry(strings.Split(name, "/"), from, to)
+	return r.edit(cleaned, func(to document) {
+		for _, name := range r.Carried {
+			carry(strings.Split(name, "/"), from, to)
+		}
+	})
+}
+
+func (r Row) format() format {
+	if filepath.Ext(r.Path) == ".toml" {
+		return tomlFormat
 	}
-	if text, err := f.encode(to); err == nil && len(to) > 0 {
+	return jsonFormat
+}
+
+// edit returns a cleaned file as change leaves it. A file that is nil stays so unless change adds to it.
+func (r Row) edit(cleaned []byte, change func(document)) []byte {
+	doc := document{}
+	if cleaned != nil && r.format().decode(cleaned, &doc) != nil || doc == nil {
+		return cleaned
+	}
+	change(doc)
+	if text, err := r.format().encode(doc); err == nil && len(doc) > 0 {
 		return text
 	}
 	return cleaned
@@ -164,6 +154,35 @@ func carry(keys []string, from, to document) {
 			if len(keys) == 1 && (to[key] == nil || to[key] == false) {
 				to[key] = value
 			}
+		}
+	}
+}
+
+// Digest tells apart two versions of the file, by its Watched values if it has any.
+func (r Row) Digest(text []byte) [sha256.Size]byte {
+	if len(r.Watched) == 0 {
+		return sha256.Sum256(text)
+	}
+	doc, values := document{}, document{}
+	if len(text) > 0 && r.format().decode(text, &doc) != nil {
+		return sha256.Sum256(text)
+	}
+	for _, name := range r.Watched {
+		collect(strings.Split(name, "/"), "", doc, values)
+	}
+	return sha256.Sum256(fmt.Append(nil, values))
+}
+
+// collect adds the values at a path of keys to a flat document. An empty table counts as none.
+func collect(keys []string, prefix string, from, to document) {
+	for key, value := range from {
+		inner, isTable := value.(document)
+		switch {
+		case keys[0] != "*" && keys[0] != key, isTable && len(inner) == 0:
+		case len(keys) == 1:
+			to[prefix+key] = value
+		default:
+			collect(keys[1:], prefix+key+"/", inner, to)
 		}
 	}
 }

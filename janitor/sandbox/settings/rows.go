@@ -22,6 +22,11 @@ type Row struct {
 	// Carried names the values of a JSON or TOML Setting that the next run keeps, unless the original sets them.
 	// A name is a path of keys, in which * is any key. None of them may make a program run anything.
 	Carried []string
+	// Watched is set for a Setting that its program rewrites by itself. The summary then names the file only if one
+	// of these values has changed.
+	Watched []string
+	// Supply may be set for a Setting or a Login. It makes the file if there is none.
+	Supply Supplier
 }
 
 // Rows expands the table with this process's variables.
@@ -29,7 +34,7 @@ func Rows() (rows []Row) {
 	for _, g := range table {
 		for path := range strings.FieldsSeq(g.paths) {
 			if path = expandFirst(path); path != "" {
-				rows = append(rows, Row{path, g.use, g.clean, g.carried})
+				rows = append(rows, Row{path, g.use, g.clean, strings.Fields(g.carried), strings.Fields(g.watched), g.supply})
 			}
 		}
 	}

@@ -38,9 +38,11 @@ type group struct {
 	use Use
 	// paths are separated by spaces. One that starts with a variable is left out if that is neither set nor in
 	// Folders. The last element of a Setting may be a glob, if its folder is Rebuilt.
-	paths   string
-	clean   Cleaner
-	carried []string
+	paths string
+	clean Cleaner
+	// carried and watched are separated by spaces too.
+	carried, watched string
+	supply           Supplier
 }
 
 var table = []group{
@@ -104,25 +106,43 @@ var table = []group{
 	{use: Cache, paths: `$GRADLE_USER_HOME ~/.m2 ~/.java ~/.gem ~/.bundle/cache`},
 
 	// Claude Code.
-	{use: Setting, clean: cleanClaudeState, paths: `~/.claude.json $CLAUDE_CONFIG_DIR/.claude.json`, carried: []string{
-		"hasCompletedOnboarding", "lastOnboardingVersion", "theme", "userID", "firstStartTime", "projects/*/hasTrustDialogAccepted",
-	}},
-	{use: Setting, clean: cleanClaudeSettings, paths: `$CLAUDE_CONFIG_DIR/settings.json $CLAUDE_CONFIG_DIR/settings.local.json $CLAUDE_CONFIG_DIR/keybindings.json`},
-	{use: Setting, clean: cleanText, paths: `$CLAUDE_CONFIG_DIR/CLAUDE.md`},
+	{
+		use: Setting, clean: cleanClaudeState, supply: supplyClaudeState, paths: `~/.claude.json $CLAUDE_CONFIG_DIR/.claude.json`,
+		carried: `hasCompletedOnboarding lastOnboardingVersion theme userID machineID firstStartTime numStartups lastReleaseNotesSeen
+			hasSeenAutoDefaultNotice tipsHistory/* projects/*/hasTrustDialogAccepted`,
+		watched: `mcpServers projects/*/mcpServers`,
+	},
+	{
+		use: Setting, clean: cleanClaudeSettings, supply: supplyClaudeSettings, paths: `$CLAUDE_CONFIG_DIR/settings.json`,
+		carried: `theme model effortLevel skipDangerousModePermissionPrompt`,
+		watched: `apiKeyHelper enabledPlugins env extraKnownMarketplaces hooks outputStyle permissions sandbox statusLine`,
+	},
+	{use: Setting, clean: cleanClaudeSettings, paths: `$CLAUDE_CONFIG_DIR/settings.local.json $CLAUDE_CONFIG_DIR/keybindings.json`},
+	{use: Setting, clean: cleanClaudeInstructions, paths: `$CLAUDE_CONFIG_DIR/CLAUDE.md`},
 	{use: Toolchain, paths: `$XDG_DATA_HOME/claude $CLAUDE_CONFIG_DIR/local $CLAUDE_CONFIG_DIR/agents $CLAUDE_CONFIG_DIR/commands $CLAUDE_CONFIG_DIR/hooks
 		$CLAUDE_CONFIG_DIR/output-styles $CLAUDE_CONFIG_DIR/plugins $CLAUDE_CONFIG_DIR/rules $CLAUDE_CONFIG_DIR/skills`},
-	{use: Dropped, paths: `$CLAUDE_CONFIG_DIR/.credentials.json $CLAUDE_CONFIG_DIR/.config.json $CLAUDE_CONFIG_DIR/backups ~/.claude.json.backup
-		$CLAUDE_CONFIG_DIR/session-env $CLAUDE_CONFIG_DIR/shell-snapshots`},
+	{use: Login, paths: `$CLAUDE_CONFIG_DIR/.credentials.json`},
+	{use: Dropped, paths: `$CLAUDE_CONFIG_DIR/.config.json $CLAUDE_CONFIG_DIR/backups ~/.claude.json.backup
+		$CLAUDE_CONFIG_DIR/remote-settings.json $CLAUDE_CONFIG_DIR/remote-settings.json.synced-at $CLAUDE_CONFIG_DIR/session-env
+		$CLAUDE_CONFIG_DIR/sessions $CLAUDE_CONFIG_DIR/shell-snapshots $CLAUDE_CONFIG_DIR/telemetry
+		$XDG_CONFIG_HOME/mimeapps.list $XDG_DATA_HOME/applications/claude-code-url-handler.desktop`},
 	{use: Rebuilt, paths: `~/.mcp.json ~/CLAUDE.md`},
 	{use: Cache, paths: `$CLAUDE_CONFIG_DIR`},
 
 	// Codex.
-	{use: Setting, clean: cleanTOML, paths: `$CODEX_HOME/config.toml`, carried: []string{"projects/*/trust_level", "notice/*"}},
+	{
+		use: Setting, clean: cleanTOML, supply: supplyCodexSettings, paths: `$CODEX_HOME/config.toml`,
+		carried: `model model_reasoning_effort notice/* projects/*/trust_level tui/screen_reader_detection_done tui/model_availability_nux/*`,
+		watched: `approval_policy hooks mcp_servers model_providers notify plugins sandbox_mode sandbox_workspace_write shell_environment_policy`,
+	},
+	{use: Setting, clean: cleanTOML, paths: `$CODEX_HOME/*.config.toml`},
 	{use: Setting, clean: cleanJSON, paths: `$CODEX_HOME/hooks.json`},
 	{use: Setting, clean: cleanText, paths: `$CODEX_HOME/AGENTS.md $CODEX_HOME/AGENTS.override.md`},
-	{use: Toolchain, paths: `~/.agents $CODEX_HOME/skills $CODEX_HOME/prompts $CODEX_HOME/rules $CODEX_HOME/plugins`},
-	{use: Dropped, paths: `$CODEX_HOME/auth.json $CODEX_HOME/.credentials.json $CODEX_HOME/.env $CODEX_HOME/app-server-control $CODEX_HOME/shell_snapshots
-		$CODEX_HOME/skills/.system`},
+	{use: Toolchain, paths: `~/.agents $CODEX_HOME/skills $CODEX_HOME/prompts $CODEX_HOME/rules $CODEX_HOME/plugins $CODEX_HOME/packages/standalone`},
+	{use: Login, supply: supplyCodexLogin, paths: `$CODEX_HOME/auth.json`},
+	{use: Login, paths: `$CODEX_HOME/.credentials.json $CODEX_HOME/.env`},
+	{use: Dropped, paths: `$CODEX_HOME/shell_snapshots $CODEX_HOME/skills/.system
+		$CODEX_HOME/app-server-control $CODEX_HOME/app-server-daemon $CODEX_HOME/packages/app-server-daemon`},
 	{use: Cache, paths: `$CODEX_HOME`},
 }
 

@@ -77,7 +77,7 @@ func (r *run) prepareFiles(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.brief.Files.Inventory, err = view.Furnish(); err != nil {
+	if r.brief.Files.Inventory, err = view.Furnish(r.env); err != nil {
 		return fmt.Errorf("cannot prepare the run's home: %w; `gw homes list` shows the homes, and --fresh uses a new one", err)
 	}
 	r.plan, r.workDir, r.writable, r.hidden, r.repository = view.Plan, view.Plan.Dir, view.Writable, view.Covered, r.site.Repository

@@ -120,7 +120,11 @@ func save(change sandbox.Change, leftovers func() (string, error)) (string, erro
 	if err := root.MkdirAll("."+filepath.Dir(change.Path), 0o700); err != nil {
 		return change.Place, err
 	}
-	if err := os.Rename(change.Place, place); err != nil {
+	move := os.Rename
+	if change.Carried {
+		move = os.Link
+	}
+	if err := move(change.Place, place); err != nil {
 		return change.Place, err
 	}
 	return place, nil
