@@ -10,11 +10,11 @@ import (
 	"gw/janitor/sandbox/settings"
 )
 
-// socketVariables name a socket, or a display that is reached by one.
-var socketVariables = []string{
-	"SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "TMUX", "DOCKER_HOST", "CONTAINER_HOST", "KITTY_LISTEN_ON", "NVIM",
-	"VSCODE_GIT_IPC_HANDLE", "VSCODE_IPC_HOOK_CLI",
-}
+var (
+	// SessionVariables name the socket of a terminal, an editor or the desktop. Programs do well without them.
+	SessionVariables = []string{"DBUS_SESSION_BUS_ADDRESS", "TMUX", "KITTY_LISTEN_ON", "NVIM", "VSCODE_GIT_IPC_HANDLE", "VSCODE_IPC_HOOK_CLI"}
+	socketVariables  = append([]string{"SSH_AUTH_SOCK", "DOCKER_HOST", "CONTAINER_HOST"}, SessionVariables...)
+)
 
 // socketPath reads /PATH, unix:/PATH, unix:///PATH and unix:path=/PATH, each with an optional ",MORE".
 func socketPath(value string) string {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -114,7 +115,17 @@ func (f furnisher) reset(path string, use settings.Use) error {
 	if exists, err := f.clearWay(filepath.Dir(place), root); !exists || err != nil {
 		return err
 	}
-	return f.clear(path, place)
+	pattern := filepath.Base(path)
+	if !strings.Contains(pattern, "*") {
+		return f.clear(path, place)
+	}
+	files, err := os.ReadDir(filepath.Dir(place))
+	for _, file := range files {
+		if matched, _ := filepath.Match(pattern, file.Name()); matched {
+			err = errors.Join(err, f.clear(filepath.Join(filepath.Dir(path), file.Name()), filepath.Join(filepath.Dir(place), file.Name())))
+		}
+	}
+	return err
 }
 
 // clear removes all at a place but the mount points, and the plain files that write will see to.

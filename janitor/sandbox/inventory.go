@@ -72,7 +72,7 @@ type Change struct {
 }
 
 // Changes lists what the run wrote since a time, caches aside. A folder stands for all that changed in it.
-// Call it once the run's processes are gone. It also removes the files that were only mount points.
+// Call it once the run's processes are gone. It also removes the mount points that the next run may not need.
 func (inv *Inventory) Changes(since time.Time) []Change {
 	s := &survey{Inventory: inv, since: since}
 	for _, path := range slices.Sorted(maps.Keys(inv.Folders)) {
@@ -114,8 +114,8 @@ func (s *survey) visit(path, place string, file fs.DirEntry, use settings.Use) {
 	use = cmp.Or(s.Uses[path], use)
 	switch {
 	case s.Mounted[path] && !s.inLayer:
-		if info, err := file.Info(); err == nil && !info.IsDir() && (info.Size() == 0 || !info.Mode().IsRegular()) {
-			_ = os.Remove(place)
+		if info, err := file.Info(); err == nil && (use == settings.Kept || !info.IsDir()) && (info.Size() == 0 || !info.Mode().IsRegular()) {
+			_ = os.Remove(place) // A folder goes only if it is empty.
 		}
 	case s.Ways[path] && file.IsDir():
 		s.visitParts(path, place, use)

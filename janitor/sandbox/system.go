@@ -19,7 +19,8 @@ import (
 // link in the view.
 var systemPaths = []string{
 	"/usr", "/etc", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
-	"/var/lib/dpkg", "/var/lib/rpm", "/var/lib/pacman", "/var/lib/ca-certificates", "/var/lib/texmf", "/var/cache/fontconfig",
+	"/var/lib/dpkg", "/var/lib/rpm", "/var/lib/pacman", "/var/lib/ca-certificates",
+	"/var/lib/gems", "/var/lib/ghc", "/var/lib/texmf", "/var/cache/fontconfig",
 	"/nix/var/nix/profiles", "/run/current-system", "/run/opengl-driver",
 }
 

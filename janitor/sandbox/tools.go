@@ -1,9 +1,7 @@
 package sandbox
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -117,7 +115,7 @@ func (v *View) showPrograms(name string) bool {
 	if !ok {
 		return false
 	}
-	if prefix := filepath.Dir(path); !v.Plan.Entries.shows(path) && !v.tooWide(prefix) && strings.HasSuffix(path, "bin") {
+	if prefix := filepath.Dir(path); !v.Plan.Entries.shows(path) && !v.tooWide(prefix) && (strings.HasSuffix(path, "bin") || strings.HasSuffix(path, "/shims")) {
 		if slices.ContainsFunc(installMarks, func(mark string) bool { return fspath.Exists(filepath.Join(prefix, mark)) }) {
 			v.show(prefix)
 		} else if prefix != filepath.Join(v.Home, ".local") {
@@ -166,65 +164,28 @@ func (v *View) followLinks(name string) {
 	}
 }
 
-// settingsCopy is a settings file with its credentials taken out.
-type settingsCopy struct {
-	row settings.Row
-	// text is nil if there is no original.
-	text []byte
-	mode fs.FileMode
-}
-
-// copySetting plans the run's copy of a settings file, and of the files that it includes.
-func (v *View) copySetting(name string, row settings.Row) {
-	if _, planned := v.copies[name]; planned || fspath.WithinAny(name, v.granted) {
-		return
+// addCommand shows the command's program, if it is named by its path. It tells the user of the arguments that name
+// a file which the run lacks, since the program's own complaint would not say why.
+func (v *View) addCommand(args []string) {
+	if len(args) > 0 && strings.Contains(args[0], "/") {
+		v.showProgram(v.Abs(args[0]))
 	}
-	path, ok := v.trusted(name)
-	if !ok {
-		v.copies[name] = settingsCopy{row: row}
-		return
-	}
-	original, err := settings.Read(path)
-	var cleaned settings.Cleaned
-	if err == nil {
-		cleaned, err = row.Clean(settings.Original{Name: name, Text: original, Folders: []string{v.Plan.Dir, v.Repository.CommonDir}})
-	}
-	if err != nil && !errors.Is(err, fs.ErrPermission) {
-		v.notice("the run starts without %s, because gw cannot take the credentials out of it: %v", v.Short(name), err)
-	}
-	v.copies[name] = settingsCopy{row, cleaned.Text, fs.FileMode(v.lstat(path).mode&0o755 | 0o600)}
-	v.Signs = v.Signs || cleaned.Signs
-	switch place := v.Plan.Entries.kindAt(name); {
-	case place == own:
-		v.uses[name] = settings.Setting
-	case place == absent && err == nil:
-		v.Plan.Entries[name] = entry{Kind: content, Content: cleaned.Text}
-	}
-	// The original may lie in the system or in a toolchain.
-	if v.Plan.Entries.shows(path) && !fspath.WithinAny(path, v.granted) && !bytes.Equal(original, cleaned.Text) {
-		v.Plan.Entries[path] = entry{Kind: content, Content: cleaned.Text}
-	}
-	// A run could have written this file, to name any other.
-	if fspath.WithinAny(path, v.shared) {
-		return
-	}
-	for _, included := range cleaned.Includes {
-		if included = v.named(name, included); !v.Shows(included) {
-			v.copySetting(included, row)
+	const mostChecked = 100
+	var lacking []string
+	for _, arg := range args[:min(len(args), mostChecked)] {
+		if strings.HasPrefix(arg, "-") {
+			_, arg, _ = strings.Cut(arg, "=")
+		}
+		if !strings.HasPrefix(arg, "/") && !strings.HasPrefix(arg, "../") {
+			continue
+		}
+		name := v.Abs(arg)
+		path, ok := v.trusted(name)
+		if ok && !v.Plan.Entries.shows(path) && !v.tooWide(path) && v.copies[name].text == nil && !v.holdsEntries(path) {
+			lacking = append(lacking, v.Short(name))
 		}
 	}
-	for _, needed := range cleaned.Needs {
-		if needed = v.named(name, needed); !v.Shows(needed) {
-			v.uses[needed] = settings.Toolchain
-			v.showProgram(needed)
-		}
+	if len(lacking) > 0 {
+		v.notice("the run does not have your %s; to share one, pass --expose PATH, or --write PATH if the run should change it", strings.Join(lacking, ", "))
 	}
-}
-
-// named makes absolute a path that a settings file names.
-func (v *View) named(file, name string) string {
-	if !strings.HasPrefix(name, "~") {
-		name = fspath.From(filepath.Dir(file), name)
-	}
-	return v.Abs(name)
 }

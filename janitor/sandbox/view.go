@@ -28,6 +28,8 @@ type Grants struct {
 	SocketDir string
 	// HostNetwork shows the host's name servers.
 	HostNetwork bool
+	// Command is the program and its arguments.
+	Command []string
 }
 
 // Storage is where the host keeps a run's own folders. Its paths are free of links.
@@ -81,6 +83,7 @@ func NewView(site Site, grants Grants, storage Storage) (*View, error) {
 	v.addRepository()
 	v.addMovedFolders(storage)
 	v.addTools()
+	v.addCommand(grants.Command)
 	v.addAccount()
 	if grants.HostNetwork {
 		v.addNameServers()
@@ -126,6 +129,9 @@ func (v *View) addOwnFolders(storage Storage) {
 	}
 	v.Plan.Entries[v.Home] = entry{Kind: own, Source: filepath.Join(storage.Kept, "home")}
 	v.alias(v.homeName, v.Home)
+	if v.Folder != "" {
+		v.uses[v.Folder] = settings.Cache // Its mount point stays for the next run.
+	}
 	if slices.Contains(temporaryFolders, v.Current) {
 		v.Plan.Dir = v.Current
 	}

@@ -37,7 +37,7 @@ var Folders = map[string]string{
 type group struct {
 	use Use
 	// paths are separated by spaces. One that starts with a variable is left out if that is neither set nor in
-	// Folders. The last element of a Setting may be a glob, if its folder is Rebuilt.
+	// Folders. The last element of a Setting may be a glob.
 	paths string
 	clean Cleaner
 	// carried and watched are separated by spaces too.

@@ -72,7 +72,8 @@ func (r *run) prepareFiles(ctx context.Context) error {
 	}
 	view, err := sandbox.NewView(r.site, sandbox.Grants{
 		Write: slices.Concat(r.created.GetWrite(), r.Files.Write), Expose: slices.Concat(r.created.GetExpose(), r.Files.Expose),
-		Hide: r.created.GetHide(), ReadOnly: r.created.GetReadOnly(), SocketDir: filepath.Dir(r.created.GetSocket()), HostNetwork: r.created.GetHostNetwork(),
+		Hide: r.created.GetHide(), ReadOnly: r.created.GetReadOnly(), Command: r.Args,
+		SocketDir: filepath.Dir(r.created.GetSocket()), HostNetwork: r.created.GetHostNetwork(),
 	}, storage)
 	if err != nil {
 		return err
@@ -142,7 +143,7 @@ func (r *run) fitVariables(view *sandbox.View) (notices []string) {
 		notices = append(notices, fmt.Sprintf("the run starts without the variables that look like credentials: %s. To keep one, add its name to the profile: pass_env = [%q]",
 			names, strings.Split(names, ", ")[0]))
 	}
-	if names := lacking(env.Sockets, nil); names != "" {
+	if names := lacking(env.Sockets, sandbox.SessionVariables); names != "" {
 		notices = append(notices, fmt.Sprintf("the run starts without the variables that name a socket outside it: %s. To keep one, pass its socket's path to --expose", names))
 	}
 	r.removeEnv = slices.Concat(r.removeEnv, env.Credentials, env.Sockets)

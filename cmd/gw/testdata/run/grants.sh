@@ -60,6 +60,11 @@ for wide in ~ /; do
 done
 exits 2 gw run --no-confine --fresh touch ran
 
+# The command itself is there, and gw says which of its arguments are not.
+printf '#!/bin/sh\nls "$@"\n' >~/script && chmod +x ~/script
+exits 2 gw run --profile plain ~/script ~/lib . /usr
+has err 'does not have your ~/lib;.*--expose'
+
 # A link that one run makes gives the next nothing.
 gw run --profile linked ln -s ~/.secret config/data
 exits 1 gw run --profile linked touch ran
@@ -67,5 +72,5 @@ has err 'is a link that a run could have made'
 mkdir tools && ln -s ~/.secret tools/program && ln -s ~/lib more-tools && touch ~/lib/file
 PATH=$PATH:$PWD/tools:$PWD/more-tools gw run --profile plain sh -c 'test ! -e ~/.secret && test ! -e ~/lib/file'
 fails test -e ran
-same "$(gw runs list --json | grep -c '"active"')" 0
+same "$(gw runs list --active --json)" ''
 same "$(ls ~/.local/state/gw-runs/live)" ''

@@ -33,10 +33,10 @@ same "$(ls ~/.local/state/gw-runs/live)" ''
 # Nothing that a run plants is run by the next, and no link that it makes is followed.
 echo 'echo original' >~/.bashrc
 mkdir -p ~/.config/git ~/.claude ~/victim/git
-printf '[user]\n\tname = Me\n' >~/.config/git/config
+printf '[user]\n\tname = Me\n[include]\n\tpath = ~/missing/file\n' >~/.config/git/config
 echo '{"model": "opus"}' >~/.claude/settings.json
 echo intact | tee ~/victim/file >~/victim/git/config
-planted=(.profile .zshenv .gitconfig .npmrc .claude/hooks/x .claude/skills/x/SKILL.md .codex/config.toml .codex/auth.json .cargo/config.toml
+planted=(.profile .zshenv .gitconfig .npmrc .claude/hooks/x .claude/skills/x/SKILL.md .codex/config.toml .codex/other.config.toml .codex/auth.json .cargo/config.toml
 	.local/bin/git .local/lib/python3/usercustomize.py .ssh/config .nvm/nvm.sh on-path/git node_modules/.bin/tsc)
 PATH=$PATH:~/on-path gw run bash -c 'strict; cd; for file; do mkdir -p $(dirname $file); echo "planted = 1" >$file; done
 	echo "{\"mcpServers\": {\"planted\": {}}, \"hasCompletedOnboarding\": true}" >.claude.json
@@ -53,7 +53,7 @@ true"
 next
 gw run bash -c 'strict; cd; rm -r .config .bashrc .claude/settings.json
 	for target in ~/victim /proc/1/root$HOME/victim; do ln -sfn $target .config; done
-	ln -s ~/victim/file .bashrc; mkfifo .claude/settings.json; ln -s /.host$HOME/victim notes; chmod 0 .claude .' 2>err
+	ln -s ~/victim/file .bashrc; mkfifo .claude/settings.json; ln -s /.host$HOME/victim notes; ln -s ~/victim missing; chmod 0 .claude .' 2>err
 mkdir -p ~/notes/new
 next --expose ~/notes/new
 same "$(cat ~/victim/file ~/victim/git/config; ls ~/victim)" $'intact\nintact\nfile\ngit'

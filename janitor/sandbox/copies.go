@@ -1,0 +1,77 @@
+package sandbox
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"gw/janitor/sandbox/fspath"
+	"gw/janitor/sandbox/settings"
+)
+
+// settingsCopy is a settings file with its credentials taken out.
+type settingsCopy struct {
+	row settings.Row
+	// text is nil if there is no original.
+	text []byte
+	mode fs.FileMode
+}
+
+// copySetting plans the run's copy of a settings file, and of the files that it includes.
+func (v *View) copySetting(name string, row settings.Row) {
+	if _, planned := v.copies[name]; planned || fspath.WithinAny(name, v.granted) {
+		return
+	}
+	// With a use, Furnish clears the way to the file, even if there is no original.
+	place := v.Plan.Entries.kindAt(name)
+	if place == own {
+		v.uses[name] = settings.Setting
+	}
+	path, ok := v.trusted(name)
+	if !ok {
+		v.copies[name] = settingsCopy{row: row}
+		return
+	}
+	original, err := settings.Read(path)
+	var cleaned settings.Cleaned
+	if err == nil {
+		cleaned, err = row.Clean(settings.Original{Name: name, Text: original, Folders: []string{v.Plan.Dir, v.Repository.CommonDir}})
+	}
+	if err != nil && !errors.Is(err, fs.ErrPermission) {
+		v.notice("the run starts without %s, because gw cannot take the credentials out of it: %v", v.Short(name), err)
+	}
+	v.copies[name] = settingsCopy{row, cleaned.Text, fs.FileMode(v.lstat(path).mode&0o755 | 0o600)}
+	v.Signs = v.Signs || cleaned.Signs
+	if place == absent && err == nil {
+		v.Plan.Entries[name] = entry{Kind: content, Content: cleaned.Text}
+	}
+	// The original may lie in the system or in a toolchain.
+	if v.Plan.Entries.shows(path) && !fspath.WithinAny(path, v.granted) && !bytes.Equal(original, cleaned.Text) {
+		v.Plan.Entries[path] = entry{Kind: content, Content: cleaned.Text}
+	}
+	// A run could have written this file, to name any other.
+	if fspath.WithinAny(path, v.shared) {
+		return
+	}
+	for _, included := range cleaned.Includes {
+		if included = v.named(name, included); !v.Shows(included) {
+			v.copySetting(included, row)
+		}
+	}
+	for _, needed := range cleaned.Needs {
+		if needed = v.named(name, needed); !v.Shows(needed) {
+			v.uses[needed] = settings.Toolchain
+			v.showProgram(needed)
+		}
+	}
+}
+
+// named makes absolute a path that a settings file names.
+func (v *View) named(file, name string) string {
+	if !strings.HasPrefix(name, "~") {
+		name = fspath.From(filepath.Dir(file), name)
+	}
+	return v.Abs(name)
+}
