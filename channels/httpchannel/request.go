@@ -21,7 +21,10 @@ type Request struct {
 	// Repeatable is set by the caller if the rules allowed the request outright, as a read.
 	// Any other request reaches the upstream at most once.
 	Repeatable bool
-	Method     string
+	// AnyMethod, if set, reports whether the rules would allow the request whatever its method.
+	// Only then may the body of a POST name another.
+	AnyMethod func() bool
+	Method    string
 	// Target is the path below the service's prefix, with any query.
 	Target string
 	Header http.Header

@@ -54,7 +54,7 @@ func (o Operation) Plan(rules *policy.Policy, upstream action.Upstream, streams 
 	} else {
 		streams.Input = input
 	}
-	return &planned{request, prepared}, err
+	return &planned{request, prepared, rules}, err
 }
 
 // inflated reserves memory if the rules read a compressed body, which may unpack to all that they read of one.
@@ -94,6 +94,7 @@ type planned struct {
 	request *Request
 	// prepared is what will be sent, without the credential.
 	prepared *httpchannel.Request
+	rules    *policy.Policy
 }
 
 func (p *planned) Decide(rules *policy.Policy) policy.Decision { return rules.Decide(p.request) }
@@ -118,5 +119,17 @@ func (p *planned) Question() action.Question {
 func (p *planned) Do(ctx context.Context, grant action.Grant) (channels.Result, error) {
 	sent := *p.prepared
 	sent.Repeatable = grant.Decision.Verdict == policy.Allow && p.request.onlyReads()
+	sent.AnyMethod = p.anyMethod
 	return grant.Link.(*httpchannel.Service).Do(ctx, &sent, grant.Streams, grant.Control)
+}
+
+// anyMethod reports whether the rules allow, outright, each method that a framework lets a body name.
+func (p *planned) anyMethod() bool {
+	for _, method := range []string{"GET", "HEAD", "OPTIONS", "PUT", "PATCH", "DELETE", "LINK", "UNLINK", "PURGE"} {
+		other, err := NewRequest(p.request.service, method, p.request.Target)
+		if err != nil || p.rules.Decide(other).Verdict != policy.Allow {
+			return false
+		}
+	}
+	return true
 }
