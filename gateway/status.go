@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"gw/gateway/config"
@@ -41,6 +42,8 @@ func (g *Gateway) problems() (problems []string) {
 	}
 	if err := g.log.Err(); err != nil {
 		problems = append(problems, "every action is refused: "+err.Error())
+	} else if isNearlyFull(string(g.options.Home)) {
+		problems = append(problems, "the home's disk is full or nearly so, which stops OAuth2 renewals and then every action; free some space")
 	}
 	problems = append(problems, g.outputProblems()...)
 	problems = append(problems, g.secrets.Problems()...)
@@ -73,4 +76,10 @@ func (g *Gateway) problems() (problems []string) {
 		}
 	}
 	return problems
+}
+
+// isNearlyFull warns ahead of the log, which goes on for a while in the space that it has already taken.
+func isNearlyFull(folder string) bool {
+	var disk unix.Statfs_t
+	return unix.Statfs(folder, &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < 1<<20
 }

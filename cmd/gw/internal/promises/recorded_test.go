@@ -183,6 +183,9 @@ func TestOnAFullDiskNothingIsSentButRunsStillEnd(t *testing.T) {
 			t.Fatal(err)
 		}
 		filler.Close()
+		if problems := strings.Join(f.gw.Core.Status().GetProblems(), "\n"); !strings.Contains(problems, "disk is full") {
+			t.Errorf("the status has only %q", problems)
+		}
 		// The log has some room of its own, which long targets use up soonest.
 		var answered int32
 		for ; ; answered++ {
