@@ -202,8 +202,12 @@ type statusError struct{ status *status.Status }
 func (e statusError) GRPCStatus() *status.Status { return e.status }
 
 func (e statusError) Error() string {
-	if e.status.Code() == codes.Unavailable {
-		return "lost the connection to the gateway, so the call may or may not have taken effect: " + e.status.Message()
+	switch message := e.status.Message(); {
+	case e.status.Code() != codes.Unavailable:
+		return message
+	case strings.Contains(message, "error reading server preface"): // gRPC has no type for this.
+		return "the gateway did not answer a new connection, so the call had no effect; if it is suspended or stuck, `gw stop` and `gw lockdown` still work"
+	default:
+		return "lost the connection to the gateway, so the call may or may not have taken effect: " + message
 	}
-	return e.status.Message()
 }

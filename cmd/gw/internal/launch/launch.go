@@ -102,8 +102,12 @@ func startDetached(options Options, logPath string) (<-chan error, error) {
 	go func() {
 		_ = serve.Wait()
 		output, _ := os.ReadFile(logPath)
-		said := strings.TrimSpace(string(output[min(int(earlier), len(output)):]))
-		failed <- fmt.Errorf("the gateway did not start (%v): %s", serve.ProcessState, strings.TrimPrefix(said, "gw: "))
+		said := string(output[min(int(earlier), len(output)):])
+		// Its log and a checkpoint may come before its error.
+		if _, cause, found := strings.Cut("\n"+said, "\ngw: "); found {
+			said = cause
+		}
+		failed <- fmt.Errorf("the gateway did not start (%v): %s", serve.ProcessState, strings.TrimSpace(said))
 	}()
 	return failed, nil
 }
