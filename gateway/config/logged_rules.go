@@ -64,6 +64,7 @@ func credentialReplacer(rules ...string) *strings.Replacer {
 		for _, match := range credentialPlace().FindAllStringSubmatch(rule, -1) {
 			switch value := cmp.Or(match[1:]...); {
 			case strings.Contains(value, "*"): // a pattern
+			case passwordSwitch().MatchString(match[0]):
 			case len(value) >= minBareValue:
 				replacements[value] = "[hidden]"
 			default:
@@ -79,6 +80,9 @@ func credentialReplacer(rules ...string) *strings.Replacer {
 	}
 	return strings.NewReplacer(pairs...)
 }
+
+// passwordSwitch matches an option that takes no value, such as psql's --no-password or Ansible's --ask-pass.
+var passwordSwitch = lazyRegexp(`^\s--(no|ask|skip)-[\w-]+\s`)
 
 // hexIdentifier matches hex or a UUID, with a file's extension if it has one.
 var hexIdentifier = lazyRegexp(`^[[:xdigit:]-]+(\.\w{1,5})*$`)

@@ -41,6 +41,8 @@ host_key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9ok
 		"build git checkout 3f786850e387550fdab836ed7e6dc881de23001b",
 		"build deploy --token * --password-stdin --secret --verbose",
 		"build kubectl get secret production",
+		"build pg_dump --no-password production",
+		"build ansible-playbook --ask-vault-pass site.yml",
 		"build mkdir -p /srv/releases",
 	} {
 		rule := strings.NewReplacer("<", "", ">", "", "{", "", "}", "").Replace(marked)

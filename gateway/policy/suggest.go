@@ -33,6 +33,9 @@ func (s *Suggester) Add(r Request) {
 	opener, mayOpen := r.(Opener)
 	for _, text := range r.OwnRules() {
 		into[text] = mayOpen && opener.OnlyOpens()
+		if strings.Contains(text, "[hidden") || strings.Contains(text, "%5Bhidden") {
+			s.notes["The log has [hidden] for a credential that stands in a rule of gw.toml; copy it from there, or these rules will not match."] = true
+		}
 	}
 	if decision := s.Current.Decide(r); decision.Verdict == Ask {
 		if change := s.Current.MakeWay(decision.Rule); change != "" {

@@ -74,7 +74,12 @@ func (a *Admin) DescribeRun(who action.Identity, request *gwv1.DescribeRunReques
 	settings := a.daemon.Config()
 	profile := settings.Profile(run.Profile())
 	response := &gwv1.DescribeRunResponse{
-		Run: shown, Allow: profile.Allow, Ask: profile.Ask, Deny: profile.Deny, Tunnel: profile.Tunnel, MaxActions: profile.MaxActions,
+		Run: shown, Allow: profile.Allow, Ask: profile.Ask, Tunnel: profile.Tunnel, MaxActions: profile.MaxActions,
+	}
+	// A run needs its other rules whole, to act within them.
+	credentials := settings.RuleCredentials()
+	for _, rule := range profile.Deny {
+		response.Deny = append(response.Deny, credentials.Replace(rule))
 	}
 	named := profile.Policy.Services()
 	for _, service := range settings.Services() {

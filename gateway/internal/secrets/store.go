@@ -14,7 +14,6 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"gw/channels/keyfile"
 	"gw/channels/redact"
 	"gw/channels/textfile"
 	"gw/gateway/internal/naming"
@@ -56,10 +55,18 @@ func Open(dir string, r *redact.Redactor) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{file: file, redactor: r}
-	s.sources.Store(new(map[string]*source))
+	s := Empty(r)
+	s.file = file
 	s.publish(all)
 	return s, nil
+}
+
+// Empty stands in for a store that cannot be opened, so that runs can still be ended. Nothing may be stored in it.
+func Empty(r *redact.Redactor) *Store {
+	s := &Store{redactor: r}
+	s.sources.Store(new(map[string]*source))
+	s.entries.Store(new(entries))
+	return s
 }
 
 // Get returns a name's value. It takes no lock unless a source must be asked.
@@ -74,43 +81,24 @@ func (s *Store) Get(ctx context.Context, name string) (Secret, error) {
 }
 
 // Set stores a value as the name's next version, cleaned of what editors and shells add.
-// Each check gets the cleaned value first, and can refuse it.
+// Each check gets the cleaned value first, and can refuse it. Like record, it may only read the store.
 func (s *Store) Set(name string, value []byte, record Recorder, checks ...func(name string, value []byte) error) (*gwv1.SecretInfo, error) {
 	value, err := textfile.CleanSecret(value)
 	if err != nil {
 		return nil, fmt.Errorf("the value %w", err)
 	}
-	for _, check := range checks {
-		if err := check(name, value); err != nil {
-			return nil, err
-		}
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.set(name, value, record)
-}
-
-// Generate stores a new Ed25519 SSH key, and returns its line for authorized_keys.
-func (s *Store) Generate(name string, record Recorder) (info *gwv1.SecretInfo, authorizedKey string, err error) {
-	private, authorizedKey, err := keyfile.Generate()
-	if err != nil {
-		return nil, "", err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.entry(name).Stored.Value != nil {
-		return nil, "", fmt.Errorf("the secret %q exists already; choose another name, or first run: gw secrets remove %[1]s", name)
-	}
-	info, err = s.set(name, private, record)
-	return info, authorizedKey + " gw:" + name, err
-}
-
-func (s *Store) set(name string, value []byte, record Recorder) (*gwv1.SecretInfo, error) {
 	if err := naming.CheckSecretName(name); err != nil {
 		return nil, err
 	}
 	if src := s.source(name); src != nil {
 		return nil, src.refuseChange()
+	}
+	for _, check := range checks {
+		if err := check(name, value); err != nil {
+			return nil, err
+		}
 	}
 	e := s.entry(name)
 	e.supersede(e.Stored.Value)

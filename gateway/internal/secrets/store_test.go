@@ -9,8 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/crypto/ssh"
-
+	"gw/channels/keyfile"
 	"gw/channels/redact"
 	"gw/channels/textfile"
 )
@@ -91,21 +90,12 @@ func TestValuesAreCleanedOrRefused(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
-	_, line, err := s.Generate("key", recorded)
+	key, _, err := keyfile.Generate()
 	check(t, err)
-	if _, _, err := s.Generate("key", recorded); err == nil {
-		t.Errorf("generating over a key: %v", err)
-	}
-	key, _ := s.Get(t.Context(), "key")
-	set(t, s, strings.ReplaceAll(string(key.Value), "\n", "\r\n  "))
-	expect(t, s, string(key.Value), 4)
-	set(t, s, "Bag Attributes\r  "+strings.ReplaceAll(string(key.Value), "\n", "\r  "))
-	expect(t, s, "Bag Attributes\n"+string(key.Value), 5)
-	signer, err := ssh.ParsePrivateKey(key.Value)
-	check(t, err)
-	if want := strings.TrimSpace(string(ssh.MarshalAuthorizedKey(signer.PublicKey()))); !strings.HasPrefix(line, want) {
-		t.Errorf("the public key is %q, want %q", line, want)
-	}
+	set(t, s, strings.ReplaceAll(string(key), "\n", "\r\n  "))
+	expect(t, s, string(key), 4)
+	set(t, s, "Bag Attributes\r  "+strings.ReplaceAll(string(key), "\n", "\r  "))
+	expect(t, s, "Bag Attributes\n"+string(key), 5)
 }
 
 func TestFileSource(t *testing.T) {
