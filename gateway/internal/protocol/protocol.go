@@ -60,6 +60,8 @@ type Summary struct {
 	Env []string
 	// Intercepted is the host, with any port that is not the default, whose connections the proxy opens.
 	Intercepted string
+	// Dials has each URL or HOST:PORT that the service may connect to. Some may be empty.
+	Dials []string
 }
 
 // Only returns the services of one protocol.

@@ -53,7 +53,9 @@ func (s *Service) Host() string { return s.base().Hostname() }
 
 // Summary implements protocol.Service.
 func (s *Service) Summary() protocol.Summary {
-	return protocol.Summary{Target: s.URL, Address: s.URL, Credential: s.Secret, Env: s.Env, Intercepted: s.base().Host}
+	return protocol.Summary{
+		Target: s.URL, Address: s.URL, Credential: s.Secret, Env: s.Env, Intercepted: s.base().Host, Dials: []string{s.URL, s.TokenURL, s.Proxy},
+	}
 }
 
 func (s *Service) base() *url.URL { return cmp.Or(s.Base(), new(url.URL)) }

@@ -87,7 +87,9 @@ func (s *Service) Host() string {
 
 // Summary implements protocol.Service.
 func (s *Service) Summary() protocol.Summary {
-	return protocol.Summary{Target: "ssh://" + s.User + "@" + s.Address, Address: s.Address, User: s.User, Credential: s.Secret, KeyPair: true}
+	return protocol.Summary{
+		Target: "ssh://" + s.User + "@" + s.Address, Address: s.Address, User: s.User, Credential: s.Secret, KeyPair: true, Dials: []string{s.Address},
+	}
 }
 
 // Window implements action.Windowed. x/crypto/ssh gives every session this window, and has no option for it.
