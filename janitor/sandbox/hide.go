@@ -19,6 +19,33 @@ var systemCredentials = []string{
 	"/etc/kubernetes", "/etc/rancher", "/etc/boto.cfg", "/etc/mysql/debian.cnf",
 }
 
+// hiddenNames returns what the patterns name. In a repository's subfolder, a relative one also counts from each
+// folder above, up to the top, since the run sees those too.
+func (v *View) hiddenNames(patterns []string) []string {
+	names := v.Matches(patterns...)
+	for above := v.Site; v.Repository.Top != "" && above.Current != v.Repository.Top; {
+		above.Current = filepath.Dir(above.Current)
+		for _, name := range above.Matches(patterns...) {
+			if !slices.Contains(names, name) && !fspath.Within(v.Current, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// checkHiddenLinks refuses to hide a path only through a link that the run could remove. The next run would see it.
+func (v *View) checkHiddenLinks(names []string) error {
+	for _, name := range names {
+		path, links := v.follow(name)
+		i := slices.IndexFunc(links, func(link string) bool { return fspath.WithinAny(link, v.Writable) })
+		if i >= 0 && v.Plan.Entries.shows(path) && !slices.ContainsFunc(names, func(other string) bool { return fspath.Within(path, other) }) {
+			return fmt.Errorf("%s is hidden by the link %s, which the run could remove; add %[1]q to the profile's hide list too", v.Short(path), v.Short(links[i]))
+		}
+	}
+	return nil
+}
+
 // findHidden notes the paths to hide, at every mount that shows them.
 func (v *View) findHidden(names []string) error {
 	table, err := mountinfo.GetMounts(nil)

@@ -82,6 +82,8 @@ func (inv *Inventory) Changes(since time.Time) []Change {
 	layers, _ := os.ReadDir(inv.Layers)
 	for _, layer := range layers {
 		if path, err := url.PathUnescape(layer.Name()); err == nil {
+			// The kernel leaves its work folder with mode 0, which would stop the user's own rm -r.
+			_ = os.Chmod(filepath.Join(inv.Layers, layer.Name(), "work", "work"), 0o700)
 			s.visitParts(path, filepath.Join(inv.Layers, layer.Name(), upperName), cmp.Or(inv.Uses[path], settings.Toolchain))
 		}
 	}

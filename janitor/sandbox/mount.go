@@ -64,7 +64,7 @@ func (m *mounter) apply(plan *Plan) error {
 		if plan.Entries.kindAt(file.Path) == own {
 			continue
 		}
-		if err := m.layFile(file.Path, file.Content); err != nil {
+		if err := m.lay(file); err != nil {
 			return preparing(file.Path, err)
 		}
 	}
@@ -219,17 +219,25 @@ func (m *mounter) stagedName() string {
 	return stage + "/" + strconv.Itoa(m.staged)
 }
 
-// layFile shows content at path, or where a link at path leads in the view.
 func (m *mounter) layFile(path string, content []byte) error {
-	path, _ = resolver{}.follow(path)
+	return m.lay(File{Path: path, Content: content})
+}
+
+// lay shows a file at its path, or where a link at that path leads in the view.
+func (m *mounter) lay(file File) (err error) {
+	path, _ := resolver{}.follow(file.Path)
 	if fspath.Within(path, hostRoot) {
 		return unix.ELOOP
 	}
-	name := m.stagedName()
-	if err := os.WriteFile(name, content, 0o644); err != nil {
-		return err
+	if file.Source != "" {
+		err = m.bind(file.Source, path, attrReadOnly)
+	} else {
+		name := m.stagedName()
+		if err := os.WriteFile(name, file.Content, 0o644); err != nil {
+			return err
+		}
+		err = bindInView(name, path, attrReadOnly)
 	}
-	err := bindInView(name, path, attrReadOnly)
 	if errors.Is(err, unix.EROFS) || errors.Is(err, unix.EACCES) {
 		return nil // The command cannot read that path either.
 	}

@@ -43,6 +43,8 @@ type Mount struct {
 type File struct {
 	Path    string
 	Content []byte
+	// Source, if it is set, is the link-free path of a host file that has the content.
+	Source string
 }
 
 // kind is what an entry puts at its path.

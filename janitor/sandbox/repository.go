@@ -42,16 +42,23 @@ func followPointer(top string) Repository {
 		gitDir = readPointer(dotGit, "gitdir:")
 	}
 	// The common folder is told by the layout, not by the commondir file, which a run could have written too.
-	if parent := filepath.Dir(gitDir); filepath.Base(parent) == "worktrees" && readPointer(filepath.Join(gitDir, "gitdir"), "") == dotGit {
-		return Repository{Top: top, GitDir: gitDir, CommonDir: filepath.Dir(parent)}
+	// Any folder may be named worktrees, so the one above it must be a git folder.
+	common := filepath.Dir(filepath.Dir(gitDir))
+	if gitDir == filepath.Join(common, "worktrees", filepath.Base(gitDir)) && !fspath.Within(gitDir, top) && isGitDir(common) &&
+		readPointer(filepath.Join(gitDir, "gitdir"), "") == dotGit {
+		return Repository{Top: top, GitDir: gitDir, CommonDir: common}
 	}
 	for _, config := range []string{"config", "config.worktree"} {
 		text, _ := settings.Read(filepath.Join(gitDir, config))
-		if tree := settings.GitValue(text, "core.worktree"); gitDir != "" && tree != "" && fspath.Resolve(fspath.From(gitDir, tree)) == top {
+		if tree := settings.GitValue(text, "core.worktree"); tree != "" && isGitDir(gitDir) && fspath.Resolve(fspath.From(gitDir, tree)) == top {
 			return Repository{Top: top, GitDir: gitDir, CommonDir: gitDir}
 		}
 	}
 	return Repository{Top: top, stranger: gitDir}
+}
+
+func isGitDir(dir string) bool {
+	return dir != "" && fspath.Exists(filepath.Join(dir, "HEAD")) && fspath.Exists(filepath.Join(dir, "objects"))
 }
 
 // readPointer resolves the path that a file holds after a prefix. It returns "" if that leads nowhere.

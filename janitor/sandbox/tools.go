@@ -159,7 +159,10 @@ func (v *View) followLinks(name string) {
 	files, _ := os.ReadDir(dir)
 	for _, file := range files {
 		if file.Type() == fs.ModeSymlink {
-			v.showProgram(fspath.From(dir, v.lstat(filepath.Join(dir, file.Name())).target))
+			link := filepath.Join(dir, file.Name())
+			if _, ok := v.trusted(link); ok {
+				v.showProgram(fspath.From(dir, v.lstat(link).target))
+			}
 		}
 	}
 }

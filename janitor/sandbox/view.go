@@ -38,6 +38,8 @@ type Storage struct {
 	Store string
 	// Kept outlasts the run, unless it is Scratch itself.
 	Kept, Scratch string
+	// Shared are the host's paths that earlier runs could change.
+	Shared map[string]bool
 }
 
 // View is what a run will see.
@@ -56,6 +58,8 @@ type View struct {
 	socketDir string
 	// granted are the paths that the user shares on purpose, and shared are those of them that a run may have written.
 	granted, shared []string
+	// sharedBefore is Storage.Shared.
+	sharedBefore map[string]bool
 	// uses classifies paths in the run's own folders, and copies are the settings to write there.
 	uses   map[string]settings.Use
 	copies map[string]settingsCopy
@@ -66,14 +70,15 @@ type View struct {
 // NewView plans a run's view. It changes nothing; Furnish prepares the run's own folders for it.
 func NewView(site Site, grants Grants, storage Storage) (*View, error) {
 	v := &View{
-		Site: site, resolver: resolver{}, readOnly: grants.ReadOnly,
+		Site: site, resolver: resolver{}, readOnly: grants.ReadOnly, sharedBefore: storage.Shared,
 		uses: map[string]settings.Use{}, copies: map[string]settingsCopy{}, scanned: map[string]bool{},
 		Plan: &Plan{
 			Entries: systemEntries(), Dir: cmp.Or(site.Folder, site.Home), Home: site.Home,
 			Layers: filepath.Join(storage.Scratch, "layers"), Locks: []string{storage.Kept, storage.Scratch},
 		},
 	}
-	if err := v.findHidden(append(v.Matches(grants.Hide...), storage.Store)); err != nil {
+	hidden := v.hiddenNames(grants.Hide)
+	if err := v.findHidden(append(hidden, storage.Store)); err != nil {
 		return nil, err
 	}
 	v.addOwnFolders(storage)
@@ -89,6 +94,9 @@ func NewView(site Site, grants Grants, storage Storage) (*View, error) {
 		v.addNameServers()
 	}
 	if err := v.addSocketDir(grants.SocketDir); err != nil {
+		return nil, err
+	}
+	if err := v.checkHiddenLinks(hidden); err != nil {
 		return nil, err
 	}
 	v.coverHidden()
@@ -191,7 +199,7 @@ func (v *View) addGrants(grants Grants) error {
 func (v *View) grant(name string, how kind) error {
 	path, links := v.follow(name)
 	for _, link := range links {
-		if fspath.WithinAny(link, v.shared) && !fspath.WithinAny(path, v.shared) {
+		if v.mayBePlanted(link) && !fspath.WithinAny(path, v.shared) {
 			return fmt.Errorf("%s is a link that a run could have made; to share what it leads to, name %s", v.Short(link), v.Short(path))
 		}
 	}
@@ -232,12 +240,23 @@ func (v *View) alias(name, path string) {
 	v.Plan.Entries[name] = entry{Kind: link, Source: path}
 }
 
-// trusted resolves a name that gw shows unasked. It reports false if the name leads nowhere, to something
-// hidden, or through a link that a run could have made.
+// mayBePlanted reports whether this run or an earlier one could change a path.
+func (v *View) mayBePlanted(path string) bool {
+	for dir := path; dir != "/"; dir = filepath.Dir(dir) {
+		if v.sharedBefore[dir] {
+			return true
+		}
+	}
+	return fspath.WithinAny(path, v.shared)
+}
+
+// trusted resolves a name that gw shows unasked. It reports false if the name leads nowhere or to something
+// hidden. A link that a run could have made may lead only to a program.
 func (v *View) trusted(name string) (path string, ok bool) {
 	path, links := v.follow(name)
-	planted := slices.ContainsFunc(links, func(link string) bool { return fspath.WithinAny(link, v.shared) })
-	return path, v.lstat(path).mode != 0 && !planted && !v.isHidden(path)
+	found := v.lstat(path)
+	isProgram := found.is(unix.S_IFREG) && found.mode&unix.S_IXOTH != 0
+	return path, found.mode != 0 && !v.isHidden(path) && (isProgram || !slices.ContainsFunc(links, v.mayBePlanted))
 }
 
 func (v *View) addSocketDir(name string) error {
@@ -264,14 +283,14 @@ func (v *View) addAccount() {
 	}
 	name := cmp.Or(os.Getenv("USER"), os.Getenv("LOGNAME"), "user")
 	text = fmt.Appendf(bytes.TrimRight(text, "\n"), "\n%s:x:%d:%d::%s:%s\n", name, os.Geteuid(), os.Getegid(), v.homeName, cmp.Or(os.Getenv("SHELL"), "/bin/sh"))
-	v.Plan.Files = append(v.Plan.Files, File{"/etc/passwd", text})
+	v.Plan.Files = append(v.Plan.Files, File{Path: "/etc/passwd", Content: text})
 }
 
 // addNameServers copies resolv.conf, which is often a link into the host's /run.
 func (v *View) addNameServers() {
 	const path = "/etc/resolv.conf"
 	if text, err := os.ReadFile(path); err == nil && !v.Shows(path) {
-		v.Plan.Files = append(v.Plan.Files, File{path, text})
+		v.Plan.Files = append(v.Plan.Files, File{Path: path, Content: text})
 	}
 }
 

@@ -4,6 +4,8 @@
 //	homes/KEY-N/runs     the IDs of the runs that held it, a line each
 //	live/NAME            a live run's /tmp and other scratch folders
 //	left/RUN             files that a run wrote outside its working folder, at their paths
+//	trash/NAME           scratch folders that are about to be deleted
+//	shared               the paths that runs have been able to change
 //
 // A live run holds a shared flock on its folders in homes and live. Whoever takes or removes one first gets it
 // exclusively.
@@ -132,11 +134,11 @@ func (h Home) claim(owner Owner, runID string, trusted func(string) bool) (bool,
 			return false, err
 		}
 	}
-	return true, h.append(runsFile, runID+"\n")
+	return true, appendTo(h.path(runsFile), runID+"\n")
 }
 
-func (h Home) append(name, text string) error {
-	file, err := os.OpenFile(h.path(name), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+func appendTo(path, text string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
@@ -152,10 +154,10 @@ func (h Home) lastRun() (id string, settled bool) {
 }
 
 // Trust notes that the run which holds the home has ended normally.
-func (h Home) Trust() error { return h.append(runsFile, trustedLine) }
+func (h Home) Trust() error { return appendTo(h.path(runsFile), trustedLine) }
 
 // SetAside keeps every later run from getting the home. Its files stay where they are.
-func (h Home) SetAside() error { return h.append(asideFile, "") }
+func (h Home) SetAside() error { return appendTo(h.path(asideFile), "") }
 
 // IsAside reports whether the home was set aside.
 func (h Home) IsAside() bool { return fspath.Exists(h.path(asideFile)) }
@@ -166,7 +168,7 @@ func (h Home) IsNews(line string) bool {
 	if bytes.Contains(told, []byte(line+"\x00")) {
 		return false
 	}
-	_ = h.append(toldFile, line+"\x00") // At worst the user is told again.
+	_ = appendTo(h.path(toldFile), line+"\x00") // At worst the user is told again.
 	return true
 }
 

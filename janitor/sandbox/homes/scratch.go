@@ -75,3 +75,18 @@ func olderThan(path string, age time.Duration) bool {
 	var stat unix.Stat_t
 	return unix.Lstat(path, &stat) == nil && time.Since(time.Unix(stat.Ctim.Unix())) > age
 }
+
+// Discard moves a scratch folder to the trash, which is quicker than deleting it.
+func (s Store) Discard(scratch string) error {
+	if os.MkdirAll(s.path("trash"), 0o700) != nil || os.Rename(scratch, s.path("trash", filepath.Base(scratch))) != nil {
+		return fspath.RemoveAll(scratch)
+	}
+	return nil
+}
+
+// EmptyTrash deletes what was discarded. What it cannot delete, a later call tries again.
+func (s Store) EmptyTrash() {
+	for _, dir := range s.folders("trash") {
+		_ = fspath.RemoveAll(dir)
+	}
+}

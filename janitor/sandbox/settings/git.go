@@ -30,6 +30,15 @@ func GitSigns(text []byte) bool {
 	})
 }
 
+// GitHoldsCredential reports whether a git config file has what looks like a credential, as in a remote's URL.
+func GitHoldsCredential(text []byte) bool {
+	entries, _ := gitconfig.Parse(text)
+	return slices.ContainsFunc(entries, func(entry gitconfig.Entry) bool {
+		section, _, name := entry.Split()
+		return (section == "remote" || section == "http" || section == "submodule") && IsCredential(name, entry.Value)
+	})
+}
+
 // gitNeeds are the settings that name a file or folder which holds no credential.
 var gitNeeds = []string{"core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template", "init.templatedir", "gpg.allowedsignersfile"}
 

@@ -78,6 +78,14 @@ func (r *run) prepareFiles(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	for _, path := range view.Writable {
+		if storage.Shared[path] {
+			continue
+		}
+		if err := r.brief.Files.Store.Share(path); err != nil {
+			return fmt.Errorf("cannot note the run's folders: %w", err)
+		}
+	}
 	if r.brief.Files.Inventory, err = view.Furnish(r.env); err != nil {
 		return fmt.Errorf("cannot prepare the run's home: %w; `gw homes list` shows the homes, and --fresh uses a new one", err)
 	}
@@ -86,7 +94,7 @@ func (r *run) prepareFiles(ctx context.Context) error {
 		r.Tell("%s is never shared with a run, so the command starts in the run's own %s. To give it files, start it in a folder that holds them.",
 			r.site.Current, r.workDir)
 	}
-	for _, line := range slices.Concat(view.Notices, r.fitVariables(view), r.stopSigning(view)) {
+	for _, line := range slices.Concat(view.Notices, r.fitVariables(view), r.fitGit(view)) {
 		if home := r.brief.Files.Home; home == "" || home.IsNews(line) {
 			r.Tell("%s", line)
 		}
@@ -104,6 +112,9 @@ func (r *run) takeStorage(ctx context.Context) (sandbox.Storage, error) {
 	r.held, r.locks = append(r.held, lock), append(r.locks, lock)
 	r.brief.Files = filesBrief{Store: store, Scratch: scratch, JanitorDir: r.Files.JanitorDir}
 	storage := sandbox.Storage{Store: string(store), Kept: scratch, Scratch: scratch}
+	if storage.Shared, err = store.Shared(); err != nil {
+		return storage, err
+	}
 	// Files are dated by a coarser clock than time.Now.
 	info, err := lock.Stat()
 	if err != nil {
@@ -151,21 +162,26 @@ func (r *run) fitVariables(view *sandbox.View) (notices []string) {
 	return notices
 }
 
-// stopSigning turns git's signing off if the run has no key for it, since every commit would fail.
-func (r *run) stopSigning(view *sandbox.View) (notices []string) {
+// fitGit tells of a credential in the repository's own settings, which the run shares. It turns signing off if the
+// run has no key for it, since every commit would fail.
+func (r *run) fitGit(view *sandbox.View) (notices []string) {
 	signs := view.Signs
-	if dir := r.repository.CommonDir; dir != "" && !signs {
-		text, _ := settings.Read(filepath.Join(dir, "config"))
-		signs = settings.GitSigns(text)
+	if dir := r.repository.CommonDir; dir != "" {
+		path := filepath.Join(dir, "config")
+		text, _ := settings.Read(path)
+		signs = signs || settings.GitSigns(text)
+		if settings.GitHoldsCredential(text) {
+			notices = append(notices, fmt.Sprintf("%s holds a credential, which the run can read; take it out, and give it to gw with `gw secrets set`", path))
+		}
 	}
 	keys := []string{os.Getenv("SSH_AUTH_SOCK"), cmp.Or(os.Getenv("GNUPGHOME"), view.Abs("~/.gnupg")), view.Abs("~/.ssh")}
 	if !signs || slices.ContainsFunc(keys, func(name string) bool { return name != "" && view.Granted(name) }) {
-		return nil
+		return notices
 	}
 	for _, name := range settings.GitSigning {
 		r.setGitConfig(name, "false")
 	}
-	return []string{"the run has no signing key, so its commits and tags are not signed. To sign commits afterwards: git rebase --force-rebase --gpg-sign BASE"}
+	return append(notices, "the run has no signing key, so its commits and tags are not signed. To sign commits afterwards: git rebase --force-rebase --gpg-sign BASE")
 }
 
 // setGitConfig gives git in the run a setting that overrides every file's.

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -34,6 +35,9 @@ type filesBrief struct {
 	// Inventory is nil if the command was never to start.
 	Inventory *sandbox.Inventory
 }
+
+// kept is a folder of the host that lasts as long as the run's home, and that the run cannot see.
+func (b filesBrief) kept() string { return cmp.Or(string(b.Home), b.Scratch) }
 
 // wasStopped reports whether an admin ended the run as one not to be trusted.
 func wasStopped(run *gwv1.Run) bool {
@@ -73,7 +77,10 @@ func (w *watched) abandonedFiles() {
 	})
 }
 
-// clearUp saves what the run wrote in folders that are not kept, removes the rest of those, and names what it wrote.
+// lingerFiles runs last in the watcher, where nobody waits for it.
+func (w *watched) lingerFiles() { w.Files.Store.EmptyTrash() }
+
+// clearUp saves what the run wrote in folders that are not kept, discards the rest of those, and names what it wrote.
 func (b filesBrief) clearUp(runID string) (notes []string) {
 	var changes []sandbox.Change
 	if b.Inventory != nil {
@@ -93,7 +100,7 @@ func (b filesBrief) clearUp(runID string) (notes []string) {
 	}
 	// A scratch folder that stays becomes a leftover by itself.
 	if saved && b.Scratch != "" {
-		_ = fspath.RemoveAll(b.Scratch)
+		_ = b.Store.Discard(b.Scratch)
 	}
 	if len(changes) == 0 {
 		return nil

@@ -29,7 +29,7 @@ func (r *run) prepareNetwork(ctx context.Context) error {
 	if r.created.GetHostNetwork() {
 		// The view may lack the user's cache, so these runs too get their certificates as files of their own.
 		if ca, err := os.ReadFile(r.env[localca.ExtraVariable]); err == nil {
-			r.plan.Files = append(r.plan.Files, trust.Sealed(ca, r.env)...)
+			r.plan.Files = append(r.plan.Files, trust.Sealed(ca, r.env, r.brief.Files.kept())...)
 		}
 		return nil
 	}
@@ -50,7 +50,7 @@ func (r *run) prepareNetwork(ctx context.Context) error {
 	r.brief.Network = networkBrief{Own: true, Line: len(r.held)}
 	r.held = append(r.held, r.supervisor.NetworkLine())
 	r.plan.Files = append(r.plan.Files, network.ResolverFiles(layout.Hosts)...)
-	r.plan.Files = append(r.plan.Files, trust.Sealed(layout.CA, r.env)...)
+	r.plan.Files = append(r.plan.Files, trust.Sealed(layout.CA, r.env, r.brief.Files.kept())...)
 	r.setProxyVariables()
 	return nil
 }

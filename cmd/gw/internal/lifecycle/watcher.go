@@ -52,6 +52,7 @@ func watchRun(watch supervise.Watch, args []string, files []*os.File) {
 			file.Close()
 		}
 		if w.Sealed {
+			w.lingerFiles()
 			w.lingerGit()
 		}
 	}()

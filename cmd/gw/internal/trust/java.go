@@ -25,7 +25,7 @@ var (
 )
 
 // javaStores adds a CA to the trust store of every Java that it finds.
-func javaStores(ca []byte) (files []sandbox.File) {
+func (w widener) javaStores() (files []sandbox.File) {
 	installations := []string{os.Getenv("JAVA_HOME")}
 	if java, err := exec.LookPath("java"); err == nil {
 		java, _ = filepath.EvalSymlinks(java)
@@ -48,11 +48,10 @@ func javaStores(ca []byte) (files []sandbox.File) {
 			stores = append(stores, filepath.Join(installation, store))
 		}
 	}
-	block, _ := pem.Decode(ca)
+	block, _ := pem.Decode(w.ca)
 	for _, path := range existing(stores) {
-		store, _ := os.ReadFile(path)
-		if widened := addToStore(store, block.Bytes); widened != nil {
-			files = append(files, sandbox.File{Path: path, Content: widened})
+		if file, ok := w.file(path, func(store []byte) []byte { return addToStore(store, block.Bytes) }); ok {
+			files = append(files, file)
 		}
 	}
 	return files

@@ -24,31 +24,28 @@ import (
 const ownFolder = "/run/gw-run/trust"
 
 // Sealed returns the files that put a CA into the system's trust stores as a sealed run sees them, and sets
-// the variables for the clients that use none of those stores.
-func Sealed(ca []byte, env map[string]string) []sandbox.File {
+// the variables for the clients that use none of those stores. It caches files in kept, a folder that no other live run uses.
+func Sealed(ca []byte, env map[string]string, kept string) []sandbox.File {
 	var files []sandbox.File
 	place := func(name string, content []byte) string {
 		files = append(files, sandbox.File{Path: filepath.Join(ownFolder, name), Content: content})
 		return filepath.Join(ownFolder, name)
 	}
 	var named localca.Files
-	roots := ca
+	stores := widener{ca, kept}
 	for _, path := range existing(localca.SystemBundles) {
-		system, _ := os.ReadFile(path)
-		content := slices.Concat(system, []byte("\n"), ca)
-		files = append(files, sandbox.File{Path: path, Content: content})
-		if named.Bundle == "" {
-			named.Bundle, roots = path, content
-		}
+		file, _ := stores.file(path, func(system []byte) []byte { return slices.Concat(system, []byte("\n"), ca) })
+		files, named.Bundle = append(files, file), cmp.Or(named.Bundle, path)
 	}
 	own, extra := usersOwn()
 	if len(own) > 0 || named.Bundle == "" {
-		named.Bundle = place("ca-bundle.pem", slices.Concat(roots, own))
+		system, _ := os.ReadFile(named.Bundle)
+		named.Bundle = place("ca-bundle.pem", slices.Concat(system, []byte("\n"), ca, own))
 	}
 	named.Extra = place("ca.pem", slices.Concat(ca, extra))
 	named.Wgetrc = place("wgetrc", localca.Wgetrc(usersWgetrc(), named.Extra))
 	maps.Copy(env, named.Env())
-	return append(files, javaStores(ca)...)
+	return append(files, stores.javaStores()...)
 }
 
 // Unsealed takes a run's variables as the gateway gives them. Where the user has certificates of their own,

@@ -71,6 +71,14 @@ exits 1 gw run --profile linked touch ran
 has err 'is a link that a run could have made'
 mkdir tools && ln -s ~/.secret tools/program && ln -s ~/lib more-tools && touch ~/lib/file
 PATH=$PATH:$PWD/tools:$PWD/more-tools gw run --profile plain sh -c 'test ! -e ~/.secret && test ! -e ~/lib/file'
+mkdir ~/next
+PATH=$PATH:$PWD/tools:$PWD/more-tools env -C ~/next gw run --profile plain sh -c 'test ! -e ~/.secret && test ! -e ~/lib/file'
+exits 1 env -C ~/next gw run --expose "$PWD/config/data" touch ran
+has err 'is a link that a run could have made'
+# Nor can it uncover a file by removing a link.
+mv .env local && ln -s local .env
+exits 1 gw run touch ran
+has err 'add "~/work/local" to the profile.s hide list'
 fails test -e ran
 same "$(gw runs list --active --json)" ''
 same "$(ls ~/.local/state/gw-runs/live)" ''

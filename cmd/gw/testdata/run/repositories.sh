@@ -48,9 +48,24 @@ for pointer in 'echo "gitdir: $HOME/secret/.git" >.git' 'echo "gitdir: ../app/.g
 done
 rm .git
 
+# Nor does a folder that is merely named worktrees make a repository of the one above it.
+mkdir -p ~/src/worktrees/feature && touch ~/src/other && cd ~/src/worktrees/feature
+gw run sh -c 'echo "gitdir: ." >.git; echo $PWD/.git >gitdir' 2>/dev/null
+echo 'gitdir: .' >.git
+gw run test ! -e ~/src/other 2>/dev/null
+cd ~/work
+
 # A repository of the whole home does not belong to the folders in it.
 git init -q ~
 gw run test ! -e ~/.git
+
+# In a subfolder, hide counts from the top too.
+printf '[profile.hiding]\nhide = [".env"]\n' >>"$GW_HOME/gw.toml" && gw reload >/dev/null
+echo secret >~/lib/.env
+git -C ~/lib remote add origin https://me:hunter2@example.com/lib
+cd ~/lib/sub
+exits 0 gw run --profile hiding sh -c 'test -s ../top -a ! -s ../.env'
+has err 'config holds a credential'
 
 # Signing that cannot work is turned off, and the user is told once.
 cd ~/secret
