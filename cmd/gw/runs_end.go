@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
@@ -15,6 +16,7 @@ import (
 	"gw/gateway"
 	"gw/gateway/client"
 	"gw/gateway/config"
+	"gw/gateway/home"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -118,13 +120,17 @@ func (a *app) ending(headline string, order func(context.Context, *client.Client
 		}
 		// Closing the home fails if an ending could not be recorded.
 		served, err := a.offline(gateway.Options{OnlyEndRuns: true}, give, command, args)
-		if err != nil {
+		if err != nil && !areNoted(dir, ending.GetRuns()) {
 			return err
 		}
 		if served {
 			return a.printEnding(headline, ending)
 		}
-		tell("the gateway is not running, so this went into %s; processes under `gw run` end when it starts, or at their deadline", dir.Path(audit.CurrentFile))
+		place := dir.Path(audit.CurrentFile)
+		if err != nil {
+			place = string(dir)
+		}
+		tell("the gateway is not running, so this went into %s; processes under `gw run` end when it starts, or at their deadline", place)
 		if settings, err := config.Load(dir.Config()); err != nil {
 			tell("gw.toml cannot be read; if this gateway is in a fleet, repeat this on another node")
 		} else if settings.Fleet != nil {
@@ -132,6 +138,18 @@ func (a *app) ending(headline string, order func(context.Context, *client.Client
 		}
 		return a.printEnding(headline, ending)
 	}
+}
+
+// areNoted reports whether there are runs, and the home has a note that keeps each of them ended.
+func areNoted(dir home.Dir, runs []*gwv1.Run) bool {
+	for _, run := range runs {
+		_, notExpired := os.Stat(dir.Path(home.ExpiredPrefix + run.GetRunId()))
+		_, notFinished := os.Stat(dir.Path(home.FinishedPrefix + run.GetRunId()))
+		if notExpired != nil && notFinished != nil {
+			return false
+		}
+	}
+	return len(runs) > 0
 }
 
 // unanswered reports whether a call failed because the daemon of a home that is at hand did not answer.
@@ -180,7 +198,7 @@ func shortfalls(ending *gwv1.Ending) (faults []error) {
 		faults = append(faults, fmt.Errorf("this holds on this node, and spreads once the fleet can be reached: %s", cause))
 	}
 	if cause := ending.GetNotRecorded(); cause != "" {
-		faults = append(faults, fmt.Errorf("audit_unavailable: the ending is in effect but could not be recorded (%s); gw records it by itself once the log can be written", cause))
+		faults = append(faults, fmt.Errorf("audit_unavailable: the ending is in effect but could not be recorded: %s", cause))
 	}
 	for _, id := range ending.GetUnknownRunIds() {
 		faults = append(faults, fmt.Errorf("unknown_run: there is no run %s; `gw runs list` shows the runs", id))
