@@ -86,6 +86,8 @@ func needsRestart(old, next *config.Config) string {
 		return "metrics"
 	case old.RotateAt != next.RotateAt:
 		return "rotate_at"
+	case old.Fleet != nil && next.Fleet != nil && old.Fleet.CADigest != next.Fleet.CADigest:
+		return "the CA in fleet.ca_file"
 	case !reflect.DeepEqual(old.Fleet, next.Fleet):
 		return "[fleet]"
 	}

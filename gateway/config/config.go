@@ -96,6 +96,8 @@ type Fleet struct {
 	KeyFile   string   `toml:"key_file"`
 	// Prefix is empty for the default.
 	Prefix string `toml:"prefix"`
+	// CADigest is the SHA-256 of what CAFile holds.
+	CADigest [sha256.Size]byte
 }
 
 // Load reads and checks the file. The error names every fault, one a line, as "gw.toml:12: ...",

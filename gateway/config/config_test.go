@@ -114,7 +114,8 @@ func TestEveryKeyHoweverSaved(t *testing.T) {
 			hosts := protocol.Only[*sshadapter.Service](c.Tables)
 			same(t, hosts["build"].Via == &hosts["bastion"].Config && hosts["bastion"].Via == nil, true)
 			same(t, c.Secrets, map[string]secrets.Source{"api-token": {File: path, Cache: 90 * time.Second}})
-			same(t, c.Fleet, &config.Fleet{Endpoints: []string{"https://etcd-1:2379"}, Node: "worker-7", CAFile: path})
+			roots, _ := os.ReadFile(path)
+			same(t, c.Fleet, &config.Fleet{Endpoints: []string{"https://etcd-1:2379"}, Node: "worker-7", CAFile: path, CADigest: sha256.Sum256(roots)})
 			p := c.Profiles["default"]
 			same(t, []time.Duration{p.TTL, p.MaxTTL, c.Profiles["empty"].TTL}, []time.Duration{20 * time.Minute, 20 * time.Minute, time.Hour})
 			same(t, p.MaxActions, 5000)

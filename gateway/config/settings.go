@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"net"
 	"net/netip"
 	"net/url"
@@ -74,6 +75,8 @@ func (c *checker) fleet(fleet *Fleet) {
 			c.fault(at.child(name), "fleet.%s: %v; a relative path begins in gw's home", name, err)
 		}
 	}
+	roots, _ := os.ReadFile(fleet.CAFile) // Joining the fleet reports a file that cannot be read.
+	fleet.CADigest = sha256.Sum256(roots)
 }
 
 // command checks a program and its arguments.
