@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"gw/cmd/gw/internal/trust"
 	"gw/gateway/client"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -58,6 +59,11 @@ func newRunsCreateCommand(a *app) *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: a.admin(func(ctx context.Context, gw *client.Client, _ []string) error {
 			created, err := gw.Admin.CreateRun(ctx, flags.request())
+			if asEnv {
+				if err := trust.Unsealed(created.GetEnv()); err != nil {
+					tell("%v", err)
+				}
+			}
 			switch {
 			case err != nil:
 				return err
