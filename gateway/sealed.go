@@ -3,7 +3,6 @@ package gateway
 import (
 	"context"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"net/url"
@@ -72,10 +71,11 @@ func (g *Gateway) networkSettings(runID string, ca *localca.CA) (sealed.Settings
 	inForce := g.Config()
 	settings := sealed.Settings{CA: ca.PEM(), Reserved: g.usedPorts(inForce), Publish: !run.Ended()}
 	settings.Proxy, _ = netip.ParseAddrPort(g.proxyAddress) // It is empty if the proxy is off.
-	for _, name := range slices.Sorted(maps.Keys(inForce.HTTP)) {
-		base := inForce.HTTP[name].Base()
-		host, port, _ := net.SplitHostPort(httpadapter.Origin(base.Scheme, base.Host))
-		settings.Destinations = append(settings.Destinations, destination(host, port))
+	for _, service := range inForce.Services() {
+		if scheme, _, _ := strings.Cut(service.Target, "://"); service.Intercepted != "" {
+			host, port, _ := net.SplitHostPort(httpadapter.Origin(scheme, service.Intercepted))
+			settings.Destinations = append(settings.Destinations, destination(host, port))
+		}
 	}
 	if profile := inForce.Profiles[run.Profile()]; profile != nil {
 		settings.Publish = settings.Publish && (profile.Publish == nil || *profile.Publish)
@@ -109,11 +109,8 @@ func (g *Gateway) usedPorts(settings *config.Config) (ports []uint16) {
 	if settings.Fleet != nil {
 		addresses = append(addresses, settings.Fleet.Endpoints...)
 	}
-	for _, service := range settings.HTTP {
-		addresses = append(addresses, service.URL, service.TokenURL, service.Proxy)
-	}
-	for _, service := range settings.SSH {
-		addresses = append(addresses, service.Address)
+	for _, service := range settings.Services() {
+		addresses = append(addresses, service.Dials...)
 	}
 	for _, address := range addresses {
 		if !strings.Contains(address, "://") {

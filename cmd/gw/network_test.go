@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -13,7 +14,10 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"gw/janitor/handover"
+	gwv1 "gw/proto/gw/v1"
 )
 
 const probe = "/usr/bin/python3 probe.py"
@@ -63,6 +67,10 @@ func TestNoConnectionGoesRoundTheGateway(t *testing.T) {
 		// A command that does not wait for an answer has its connection logged too, and before its run's end.
 		w.do("gw run --id hasty -- bash -c 'echo data >/dev/tcp/outside.test/7000'")
 		w.want(w.do("gw audit log --run hasty"), "policy_denied")
+		// An upload's refusal can be read every time.
+		if said := other.do("for i in {1..10}; do curl -sS -d data https://outside.test; done"); strings.Count(said, "gw: policy_denied") != 10 {
+			w.Errorf("curl printed:\n%s", said)
+		}
 		// A run has no power over its network, even as root.
 		w.want(other.do("ip route flush table main; ip link set lo down"), "Operation not permitted")
 		if visits := other.do("cat /tmp/3000.log"); strings.Count(visits, "GET") != 1 {
@@ -75,7 +83,7 @@ func TestNoConnectionGoesRoundTheGateway(t *testing.T) {
 
 		// With the host's network the same probes arrive, and theirs is the first datagram that does.
 		w.want(w.do("gw run --id open --profile open -- "+probe+" 'tcp outside.test 7000' 'tcp ::1 7000'"), "outside.test 7000: hello", "::1 7000: hello")
-		w.want(w.do("gw runs show open --json"), `"host_network":true`)
+		w.want(w.do("gw runs show open --json"), `"network":"host"`)
 		w.do(fmt.Sprintf("gw run --profile open -- bash -c 'for port in 7000 53; do printf open >/dev/udp/%s/$port; done'", remote4))
 		for _, conn := range datagrams {
 			data := make([]byte, 100)
@@ -88,7 +96,7 @@ func TestNoConnectionGoesRoundTheGateway(t *testing.T) {
 }
 
 // serveToken is an HTTP server that counts the requests which bear a credential.
-func (w *world) serveToken(address string) (authorized *atomic.Int32, stop func() error) {
+func (w *world) serveToken(address string) (authorized *atomic.Int32) {
 	listener, err := net.Listen("tcp", address)
 	w.check(err)
 	authorized = new(atomic.Int32)
@@ -100,7 +108,7 @@ func (w *world) serveToken(address string) (authorized *atomic.Int32, stop func(
 	})}
 	go server.Serve(listener) //nolint:errcheck // It ends with the server.
 	w.Cleanup(func() { server.Close() })
-	return authorized, server.Close
+	return authorized
 }
 
 const localServices = `
@@ -110,18 +118,13 @@ secret = "token"
 [http.by-address]
 url = "http://127.0.0.1:8101"
 secret = "token"
-[http.by-hosts-file]
-url = "http://local.test:8102"
-secret = "token"
 [profile.default]
-allow = ["by-name", "by-address", "by-hosts-file"]
+allow = ["by-name", "by-address"]
 `
 
 func TestWhatIsAllowedIsReachedFromInside(t *testing.T) {
 	inWorlds(t, func(w *world) {
-		authorized, _ := w.serveToken("127.0.0.1:8100")
-		second, _ := w.serveToken("127.0.0.1:8101")
-		third, _ := w.serveToken("127.0.0.1:8102")
+		byName, byAddress := w.serveToken("127.0.0.1:8100"), w.serveToken("127.0.0.1:8101")
 		w.greeter("tcp", ":25")
 		w.greeter("tcp", "127.0.0.1:5432")
 		w.greeter("tcp", "127.0.0.1:6379")
@@ -129,19 +132,19 @@ func TestWhatIsAllowedIsReachedFromInside(t *testing.T) {
 		w.check(err)
 		defer sink.Close()
 		w.bring("probe.py")
-		const tunnels = `tunnel = ["mail.test:25", "` + remote4 + `:*", "[` + remote6 + `]:25", "localhost:5432"`
-		w.configure(localServices + tunnels + "]")
+		const tunnels = `tunnel = ["mail.test:25", "` + remote4 + `:*", "[` + remote6 + `]:25", "localhost:5432", "local.test:25"]`
+		w.configure(localServices + tunnels)
 		w.serve()
 		w.do("echo " + forgeToken + " | gw secrets set token")
 		run := w.startRun("r", "")
 
 		for _, flags := range []string{"", "--noproxy '*'"} {
-			run.do("curl -sS " + flags + " localhost:8100 127.0.0.1:8101 local.test:8102")
+			run.do("curl -sS " + flags + " localhost:8100 127.0.0.1:8101")
 		}
-		if authorized.Load() != 2 || second.Load() != 2 || third.Load() != 2 {
-			w.Errorf("the services got %d, %d and %d requests with the token:\n%s", authorized.Load(), second.Load(), third.Load(), w.actions("r"))
+		if byName.Load() != 2 || byAddress.Load() != 2 {
+			w.Errorf("the services got %d and %d requests with the token:\n%s", byName.Load(), byAddress.Load(), w.actions("r"))
 		}
-		for _, way := range []string{"mail.test 25", remote4 + " 25", remote6 + " 25", "localhost 5432", "127.0.0.1 5432", "::1 5432"} {
+		for _, way := range []string{"mail.test 25", "local.test 25", remote4 + " 25", remote6 + " 25", "localhost 5432", "127.0.0.1 5432", "::1 5432"} {
 			w.want(run.do(probe+" 'tcp "+way+"'"), "hello from")
 		}
 		w.want(run.do("RES_OPTIONS=use-vc getent hosts over-tcp.test; getent ahosts app.localhost own.test $(hostname)"), "198.19.", "app.localhost", "127.0.0.1")
@@ -158,7 +161,7 @@ func TestWhatIsAllowedIsReachedFromInside(t *testing.T) {
 		run.end()
 
 		// What a command sends just before it exits still arrives.
-		w.configure(localServices + tunnels + "]")
+		w.configure(localServices + tunnels)
 		w.do("gw reload")
 		got := make(chan string)
 		go func() {
@@ -218,9 +221,20 @@ func TestARunsPortsAppearOnTheHost(t *testing.T) {
 		if left := w.do("ss -Hltn '( sport < 20000 )'"); left != "" {
 			w.Errorf("after the runs, the host still has:\n%s", left)
 		}
-		records := strings.ReplaceAll(w.do("gw audit export"), " ", "")
-		w.want(records, `"run_id":"first","port":3000,"host_port":3000}`, `"run_id":"first","port":3000,"host_port":3000,"closed":true`,
-			`"run_id":"second","port":3000,"host_port":3001}`, `"run_id":"second","port":3000,"host_port":3001,"closed":true`)
+		var records string
+		for line := range strings.Lines(w.do("gw audit export 2>/dev/null")) {
+			var exported struct{ Record []byte }
+			var record gwv1.Record
+			w.check(json.Unmarshal([]byte(line), &exported))
+			w.check(proto.Unmarshal(exported.Record, &record))
+			if port := record.GetPortPublished(); port != nil {
+				records += fmt.Sprintln(port.GetRunId(), port.GetPort(), port.GetHostPort(), port.GetClosed())
+			}
+		}
+		w.want(records, "first 3000 3000 false", "first 3000 3000 true", "second 3000 3001 false", "second 3000 3001 true", "first 80 8080 true")
+		if refused := w.actions("second"); refused != "" {
+			w.Errorf("a run that reached only its own server has these actions:\n%s", refused)
+		}
 		w.do("gw audit verify")
 	})
 }
@@ -235,8 +249,8 @@ func TestARunCannotPoseAsAService(t *testing.T) {
 
 		// The service at this port is not running.
 		run.serveText("127.0.0.1", 8100, "impostor")
-		if moved := run.movedTo(8100, "gw.toml uses port 8100"); moved != "8103" {
-			w.Errorf("it is at %s, and 8103 is the first port that no service uses", moved)
+		if moved := run.movedTo(8100, "gw.toml uses port 8100"); moved != "8102" {
+			w.Errorf("it is at %s, and 8102 is the first port that no service uses", moved)
 		}
 		w.want(w.do("! gw http --run r by-name GET /"), "upstream_failed")
 
@@ -349,4 +363,24 @@ func TestADevServerOpensInTheHostsBrowser(t *testing.T) {
 		w.want(w.do("chromium --headless --no-sandbox --disable-background-networking --dump-dom http://localhost:3000/"), "rendered42")
 		run.end()
 	}, "ordinary")
+}
+
+func TestTheGatewayLetsGoOfARunsNetwork(t *testing.T) {
+	inWorlds(t, func(w *world) {
+		w.configure(localServices)
+		w.serve()
+		sockets := fmt.Sprintf("ls -l /proc/%d/fd | grep -c 'socket:\\|memfd:'", w.daemon.Process.Pid)
+		w.do("gw run true")
+		// Its listeners are all that it has at rest.
+		atRest := strings.TrimSpace(w.do(fmt.Sprintf("ss -Hlnptx | grep -c pid=%d,", w.daemon.Process.Pid)))
+		for id, ending := range map[string]string{"expired": "gw runs expire expired", "killed": "pkill -KILL -x gw-keeper"} {
+			run := w.startRun(id, "")
+			run.serveText("127.0.0.1", 3000, "page")
+			w.await("curl -sS localhost:3000")
+			run.do("for i in {1..20}; do exec {idle}<>/dev/tcp/localhost/8100; done; exec {idle}<>/dev/tcp/198.18.0.2/53")
+			w.do(ending)
+			_ = run.run.Wait()
+			w.await(fmt.Sprintf("count=$(%s); echo $count sockets; test $count = %s", sockets, atRest))
+		}
+	}, "root")
 }

@@ -149,6 +149,9 @@ func (w *world) adminSocket() string {
 // serve starts the gateway, and waits until it answers.
 func (w *world) serve() {
 	w.Helper()
+	if output, err := w.commandOf(w.gateway, "gw check --home "+w.path("gateway/home")).CombinedOutput(); err != nil {
+		w.Fatalf("%v: %s", err, output)
+	}
 	daemon := w.commandOf(w.gateway, "exec gw serve")
 	daemon.Env, daemon.Stderr = append(daemon.Env, "GW_HOME="+w.path("gateway/home")), os.Stderr
 	w.check(daemon.Start())

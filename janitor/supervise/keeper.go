@@ -94,6 +94,9 @@ func keep(caller, watcher, alarm *os.File, confined *confinement) {
 	if !exited || k.result.Total > 0 {
 		confined.settleNetwork()
 	}
+	if confined != nil {
+		confined.box.Leave()
+	}
 	k.watcher.send(event{Result: &k.result})
 	k.wakeCaller()
 	k.caller.send(event{Result: &k.result})

@@ -205,10 +205,12 @@ func (s *Server) reportMissed() {
 		return
 	}
 	defer host.Close()
-	onHost := localListeners(host)
+	onHost, own := localListeners(host), localListeners(s.network.diagnostics)
 	for _, port := range refused {
-		// The run's own port may stay on the host for a moment after its server has gone.
-		if onHost[port].IsValid() && !s.missed[port] && s.published[port].Host != port {
+		// A client may try both of loopback's addresses before it finds the run's server. And the run's
+		// port stays on the host for a moment after that server has gone.
+		isOwn := own[port].IsValid() || s.published[port].Host == port
+		if onHost[port].IsValid() && !isOwn && !s.missed[port] {
 			s.missed[port] = true
 			_ = s.gateway.Send(handover.Message{Missed: port})
 		}

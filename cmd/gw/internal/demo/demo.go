@@ -47,6 +47,11 @@ func Run(ctx context.Context, screen Screen) error {
 	s.say("Edit a copy, so that the attempt to DELETE reads as a harmless SEARCH, and the copy fails.")
 	s.do(func() error { return forge(s.home.Path("audit.db"), s.path("copy.db"), "DELETE", "SEARCH") })
 	s.run(1, "gw audit verify --db copy.db --key home/audit.pub")
+
+	s.say("Under `gw run`, a command has no way round the gateway, even if it ignores the proxy.")
+	s.do(func() error { return s.daemon.Wait() })
+	s.serve()
+	s.tryToGoRound()
 	return s.err
 }
 

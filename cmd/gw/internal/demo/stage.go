@@ -24,6 +24,7 @@ import (
 	"gw/channels/sshchannel/sshtest"
 	"gw/gateway/client"
 	"gw/gateway/home"
+	"gw/janitor/sandbox/fspath"
 )
 
 const exitRefused = 77
@@ -83,7 +84,7 @@ func (s *stage) close() {
 	if s.sshd != nil {
 		s.sshd.Close()
 	}
-	os.RemoveAll(s.folder)
+	_ = fspath.RemoveAll(s.folder)
 }
 
 func (s *stage) path(name string) string { return filepath.Join(s.folder, name) }

@@ -33,6 +33,9 @@ func (d *Door) AdmitConn(socket net.Conn, who action.Identity, origin string) (s
 			})
 			return
 		}
+		// Without a call on it, what a tunnel sends would be charged as a request's head.
+		claim, _ := conn.Begin(d.Path.Payer(who), 0) // The connection has been paid for, and this costs nothing more.
+		defer claim.Release()
 		d.open(conn, who, httpadapter.Origin("https", origin), func() error { return nil })
 	}
 }

@@ -93,10 +93,14 @@ func (d *Door) enter(conn *proxyConn, confirm func() error) {
 	}
 	_ = conn.SetDeadline(time.Time{})
 	conn.early = io.MultiReader(bytes.NewReader(first), cmp.Or[io.Reader](conn.early, http.NoBody))
-	if first[0] == tlsHandshake {
-		d.opened.give(tls.Server(conn, d.tls))
-	} else {
+	switch {
+	case first[0] != tlsHandshake:
 		d.opened.give(conn)
+	case conn.refusal != nil:
+		// The answer closes the connection. Over HTTP/2, curl then loses its text if it is still sending.
+		d.opened.give(tls.Server(conn, &tls.Config{NextProtos: []string{"http/1.1", "h2"}, GetCertificate: d.certificate}))
+	default:
+		d.opened.give(tls.Server(conn, d.tls))
 	}
 }
 
