@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"gw/gateway/internal/protocol"
-	"gw/gateway/internal/protocol/httpadapter"
-	"gw/gateway/internal/protocol/sshadapter"
 	"gw/gateway/internal/secrets"
 	"gw/gateway/policy"
 )
@@ -38,8 +36,6 @@ type Config struct {
 	RotateAt Size `toml:"rotate_at"`
 	// Tables are the services, by name.
 	Tables map[string]protocol.Service
-	HTTP   map[string]*httpadapter.Service
-	SSH    map[string]*sshadapter.Service
 	// Secrets are those that do not come from the store.
 	Secrets  map[string]secrets.Source `toml:"secret"`
 	Profiles map[string]*Profile       `toml:"profile"`

@@ -12,8 +12,6 @@ import (
 	"gw/gateway/internal/naming"
 	"gw/gateway/internal/protocol"
 	"gw/gateway/internal/protocol/all"
-	"gw/gateway/internal/protocol/httpadapter"
-	"gw/gateway/internal/protocol/sshadapter"
 	"gw/gateway/internal/protocol/tunneladapter"
 	"gw/gateway/policy"
 	gwv1 "gw/proto/gw/v1"
@@ -68,7 +66,6 @@ func (c *checker) services(config *Config, outside map[string]protocol.Service) 
 		config.services = append(config.services, Service{name, table.Channel(), table.SecretNames(), table.Summary()})
 	}
 	grammars[""] = config.exit()
-	config.HTTP, config.SSH = protocol.Only[*httpadapter.Service](config.Tables), protocol.Only[*sshadapter.Service](config.Tables)
 	return grammars
 }
 
