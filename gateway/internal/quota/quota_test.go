@@ -85,7 +85,7 @@ func fill(l *Ledger, run Run) (count int) {
 	}
 }
 
-func TestSharesAreThoseOfTheManual(t *testing.T) {
+func TestARunGetsHalfAndLeavesRoomForTheNext(t *testing.T) {
 	for limits, want := range map[Cost][2]int{
 		{1024, 8 << 30}:   {165, 170},
 		{20_000, 8 << 30}: {MaxConnections, MaxConnections},
