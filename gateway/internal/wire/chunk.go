@@ -40,9 +40,11 @@ type Part struct {
 	Data, Whole []byte
 }
 
-func (p *Part) decode(data mem.BufferSlice) error {
-	whole := slices.Grow(p.Whole[:0], data.Len())[:data.Len()]
-	data.CopyTo(whole)
+func (p *Part) receive(size int, fill func([]byte) error) error {
+	whole := slices.Grow(p.Whole[:0], size)[:size]
+	if err := fill(whole); err != nil {
+		return err
+	}
 	*p = Part{Whole: whole}
 	if field, kind, tag := protowire.ConsumeTag(whole); tag > 0 && kind == protowire.BytesType {
 		if value, size := protowire.ConsumeBytes(whole[tag:]); tag+size == len(whole) {

@@ -68,19 +68,30 @@ func (Codec) Marshal(value any) (mem.BufferSlice, error) {
 
 // Unmarshal decodes into a protobuf message or a *Part.
 func (Codec) Unmarshal(data mem.BufferSlice, value any) error {
+	return Receive(value, data.Len(), func(whole []byte) error {
+		data.CopyTo(whole)
+		return nil
+	})
+}
+
+// Receive is Unmarshal for a message of the given size, which fill copies into a buffer.
+func Receive(value any, size int, fill func([]byte) error) error {
 	if part, ok := value.(*Part); ok {
-		return part.decode(data)
+		return part.receive(size, fill)
 	}
 	message, ok := value.(proto.Message)
 	if !ok {
 		return fmt.Errorf("%T is not a protobuf message", value)
 	}
-	whole := data.MaterializeToBuffer(&incoming)
-	defer whole.Free()
-	err := proto.Unmarshal(whole.ReadOnlyData(), message)
+	whole := incoming.Get(size)
+	defer incoming.Put(whole)
+	if err := fill(*whole); err != nil {
+		return err
+	}
+	err := proto.Unmarshal(*whole, message)
 	if err != nil && isAction(message) {
 		proto.Reset(message)
-		return unmarshalOddText(whole.ReadOnlyData(), message.ProtoReflect())
+		return unmarshalOddText(*whole, message.ProtoReflect())
 	}
 	return err
 }

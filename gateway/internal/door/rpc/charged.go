@@ -4,12 +4,10 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"io"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 
 	"gw/gateway/internal/action"
@@ -26,11 +24,11 @@ const (
 )
 
 // transportStream is the stream beneath a grpc.ServerStream. RecvMsg takes in a message of any size at
-// once; these methods tell the size first, while the caller is still held to its window.
+// once; here its size can be read first, while the caller is still held to its window.
 type transportStream interface {
 	grpc.ServerTransportStream
-	ReadMessageHeader(header []byte) error
-	Read(size int) (mem.BufferSlice, error)
+	// ReadMessageHeader fills a buffer of any size with the stream's next bytes, and opens the window for them.
+	ReadMessageHeader([]byte) error
 }
 
 // charged is a call that pays for each message before it is received, and until it has been sent.
@@ -106,18 +104,12 @@ func (c *charged) RecvMsg(message any) error {
 		return err
 	}
 	c.received = true
-	data, err := c.transport.Read(int(size))
-	if errors.Is(err, io.EOF) {
-		err = io.ErrUnexpectedEOF
-	}
-	if err != nil {
+	err := wire.Receive(message, int(size), c.transport.ReadMessageHeader)
+	if _, isStatus := status.FromError(err); isStatus {
 		return err
 	}
-	defer data.Free()
-	if err := (wire.Codec{}).Unmarshal(data, message); err != nil {
-		return status.Errorf(codes.Internal, "the message cannot be decoded: %v", err)
-	}
-	return nil
+	// Not wrapped: an EOF inside a message must not pass for the end of the input.
+	return status.Errorf(codes.Internal, "the message is cut short or cannot be decoded: %v", err)
 }
 
 // makeRoom waits until a message may be received. Those after the first take turns in the same memory.
