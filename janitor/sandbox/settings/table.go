@@ -127,7 +127,7 @@ var table = []group{
 		$CLAUDE_CONFIG_DIR/sessions $CLAUDE_CONFIG_DIR/shell-snapshots $CLAUDE_CONFIG_DIR/telemetry
 		$XDG_CONFIG_HOME/mimeapps.list $XDG_DATA_HOME/applications/claude-code-url-handler.desktop`},
 	{use: Rebuilt, paths: `~/.mcp.json ~/CLAUDE.md`},
-	{use: Cache, paths: `$CLAUDE_CONFIG_DIR`},
+	{use: Cache, paths: `$CLAUDE_CONFIG_DIR $CLAUDE_CONFIG_DIR/plugins/store`},
 
 	// Codex.
 	{

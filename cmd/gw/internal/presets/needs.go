@@ -25,7 +25,9 @@ func Needs(merged *config.Merged) []Need {
 		if service.KeyPair {
 			list = &keys
 		}
-		if need.Secret != "" && !slices.ContainsFunc(*list, func(n Need) bool { return n.Secret == need.Secret }) {
+		if i := slices.IndexFunc(*list, func(n Need) bool { return n.Secret == need.Secret }); i >= 0 {
+			(*list)[i].env = slices.Concat((*list)[i].env, need.env)
+		} else if need.Secret != "" {
 			*list = append(*list, need)
 		}
 	}
@@ -40,7 +42,7 @@ func Needs(merged *config.Merged) []Need {
 	})
 }
 
-// FromEnv is the value of the first of the service's variables that is set.
+// FromEnv is the value of the first of its services' variables that is set.
 func (n Need) FromEnv() []byte {
 	for _, name := range n.env {
 		if value := os.Getenv(name); value != "" {

@@ -128,7 +128,7 @@ func TestReadsAreAllowedAndWritesAsked(t *testing.T) {
 	if web.SetAddress("https://api.web.example/") != nil || box.SetAddress("me@box.example") != nil {
 		t.Fatal("an address was refused")
 	}
-	c := merge(t, append(named(t, "github gitlab anthropic openai slack stripe npm chatgpt-login"), web.Preset(), box.Preset())...).Config
+	c := merge(t, append(named(t, "github gitlab anthropic openai slack stripe npm claude-login"), web.Preset(), box.Preset())...).Config
 	push := "0067" + strings.Repeat("0", 40) + " " + strings.Repeat("a", 40) + " refs/heads/main\x00\n0000"
 	for want, actions := range map[policy.Verdict][]string{
 		policy.Allow: {
@@ -142,14 +142,15 @@ func TestReadsAreAllowedAndWritesAsked(t *testing.T) {
 			"anthropic POST /v1/messages?beta=true", "anthropic POST /v1/messages/count_tokens", "anthropic GET /api/hello",
 			"anthropic HEAD /", "anthropic GET /v1/models", "tunnel platform.claude.com",
 			"openai POST /v1/responses", "openai POST /v1/responses/compact", "openai POST /v1/chat/completions", "openai GET /v1/models",
+			"codex-models GET /models?client_version=1", "claude-models GET /v1/catalog.json", "claude-login POST /v1/messages?beta=true",
 			"slack POST /conversations.history", "slack GET /users.list", "slack POST /auth.test", "slack GET /search.messages?query=a",
-			"stripe GET /v1/charges", "tunnel registry.npmjs.org", "tunnel chatgpt.com", "web GET /a", "web HEAD /",
+			"stripe GET /v1/charges", "tunnel registry.npmjs.org", "web GET /a", "web HEAD /",
 		},
 		policy.Ask: {
 			"github POST /repos/acme/api/issues", "github DELETE /repos/acme/api", `github POST /graphql {"query":"mutation{deleteRef(input:{}){a}}"}`,
 			"github POST /graphql nonsense", "github-git POST /acme/api.git/git-receive-pack " + push,
 			"gitlab PUT /v4/projects/1", `gitlab POST /graphql {"query":"mutation{a}"}`, "gitlab-git POST /acme/api.git/git-receive-pack " + push,
-			"anthropic POST /v1/files", "anthropic POST /v1/messages/batches", "anthropic DELETE /v1/files/1",
+			"anthropic POST /v1/files", "anthropic POST /v1/messages/batches", "anthropic DELETE /v1/files/1", "claude-login POST /v1/files",
 			"openai POST /v1/fine_tuning/jobs", "openai DELETE /v1/responses/1",
 			"slack POST /chat.postMessage", "slack GET /chat.delete?channel=C1&ts=1", "stripe POST /v1/refunds",
 			"web POST /a", "web DELETE /a", "box uptime",
@@ -157,6 +158,7 @@ func TestReadsAreAllowedAndWritesAsked(t *testing.T) {
 		policy.Deny: {
 			"github-ssh git-lfs-authenticate acme/api.git upload", "gitlab-ssh personal_access_token mine api", "gitlab-ssh 2fa_recovery_codes",
 			"anthropic POST /api/event_logging/v2/batch", "tunnel example.com", "tunnel api.github.com",
+			"codex-models POST /responses", "claude-login POST /api/oauth/claude_cli/create_api_key", "tunnel api.anthropic.com", "tunnel chatgpt.com",
 		},
 	} {
 		for _, action := range actions {
@@ -168,7 +170,7 @@ func TestReadsAreAllowedAndWritesAsked(t *testing.T) {
 }
 
 func TestStdinIsForOneSecretOrNone(t *testing.T) {
-	for names, want := range map[string][]string{"github": {"github-token"}, "npm stripe": {"stripe-key"}, "github anthropic": nil} {
+	for names, want := range map[string][]string{"github": {"github-token"}, "npm stripe": {"stripe-key"}, "openai": {"openai-key"}, "github anthropic": nil} {
 		var got []string
 		for _, need := range presets.Needs(merge(t, named(t, names)...)) {
 			if need.OnStdin {
@@ -178,6 +180,13 @@ func TestStdinIsForOneSecretOrNone(t *testing.T) {
 		if !slices.Equal(got, want) {
 			t.Errorf("%s: got %q, want %q", names, got, want)
 		}
+	}
+}
+
+func TestASecretComesFromAVariableOfAnyOfItsServices(t *testing.T) {
+	t.Setenv("OPENAI_API_KEY", "made-up")
+	if needs := presets.Needs(merge(t, named(t, "openai")...)); len(needs) != 1 || string(needs[0].FromEnv()) != "made-up" {
+		t.Errorf("got %+v", needs)
 	}
 }
 
