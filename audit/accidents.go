@@ -4,33 +4,23 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/google/uuid"
-	"golang.org/x/sys/unix"
 
+	"gw/audit/internal/store"
 	gwv1 "gw/proto/gw/v1"
 )
 
 // lockdownFile exists during a lockdown and holds its ID. Moving audit* away leaves it, so a new log begins locked.
 const lockdownFile = "lockdown"
 
-// isAt reports whether path still leads to an open file. It says yes if it cannot tell.
-func isAt(file os.FileInfo, path string) bool {
-	now, err := os.Stat(path)
-	return err == nil && os.SameFile(file, now) || err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR)
-}
-
 // keepFiles makes sure that the next start would open the file that is being written. It mends what it can:
 // the open file is whole, wherever its name went. Unless all is set, it looks no further if that file is in place.
 func (w *writer) keepFiles(all bool) error {
 	path := w.path(CurrentFile)
-	inPlace := isAt(w.current.info, path)
+	inPlace := w.current.IsAt(path)
 	if inPlace && !all && w.misplaced == nil {
 		return nil
 	}
@@ -39,22 +29,22 @@ func (w *writer) keepFiles(all bool) error {
 		return w.misplaced
 	}
 	old := w.current
-	restored, aside, err := old.putBack(path)
+	restored, aside, err := old.CopyTo(path)
 	if err != nil {
 		w.misplaced = fmt.Errorf("%s was moved, replaced or removed while in use, and gw cannot write it again (%w); "+
 			"make room for a copy of it, or move the same file back", path, err)
 		return w.misplaced
 	}
-	next := &current{database: restored, signer: old.signer, now: old.now, first: old.first, head: old.head}
+	next := &current{DB: restored, signer: old.signer, now: old.now, first: old.first, head: old.head}
 	ahead, aheadErr := next.load()
 	committed, err := next.load()
 	if err := cmp.Or(aheadErr, err); err != nil {
-		return errors.Join(unsure(err), restored.db.Close())
+		return errors.Join(store.Unsure(err), restored.Close())
 	}
 	w.mu.Lock()
 	w.current, w.ahead, w.committed = next, ahead, committed
 	w.mu.Unlock()
-	_ = old.db.Close()
+	_ = old.Close()
 	detail := path + " was moved or removed while in use, so gw wrote it again; any moved copy is out of date"
 	if aside != "" {
 		detail = path + " was replaced while in use, so gw wrote it again and kept the other file as " + aside
@@ -68,7 +58,7 @@ func (w *writer) keepFiles(all bool) error {
 
 // keepKeyAndLock fails if the folder is no longer this log's: then it may be meant for a new one.
 func (w *writer) keepKeyAndLock() error {
-	if !isAt(w.keyInfo, w.path(PrivateKeyFile)) {
+	if !store.IsAt(w.keyInfo, w.path(PrivateKeyFile)) {
 		signer, info, err := readSigner(w.path(PrivateKeyFile))
 		if err != nil || !signed(w.current.head, signer) {
 			return fmt.Errorf("%s was moved, replaced or removed while in use, so nothing can be recorded; put the log's files back "+
@@ -76,44 +66,16 @@ func (w *writer) keepKeyAndLock() error {
 		}
 		w.keyInfo = info
 	}
-	if info, err := w.lock.Stat(); err != nil || isAt(info, w.path(LockFile)) {
+	if info, err := w.lock.Stat(); err != nil || store.IsAt(info, w.path(LockFile)) {
 		return err
 	}
 	lock, err := takeLock(w.path(LockFile))
 	if err != nil {
 		return fmt.Errorf("%s was removed while in use, and cannot be taken again (%w); stop any other gateway of this home", w.path(LockFile), err)
 	}
-	_ = unlock(w.lock)
+	_ = store.Release(w.lock)
 	w.lock, w.marked = lock, 0
 	return nil
-}
-
-// putBack copies the open file to path, and opens the copy. A file that is in the way gets the name aside.
-func (d *database) putBack(path string) (restored *database, aside string, err error) {
-	draft := path + draftSuffix
-	defer os.Remove(draft)
-	file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return nil, "", err
-	}
-	_, err = io.Copy(file, io.NewSectionReader(d.file, 0, d.used))
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return nil, "", err
-	}
-	if restored, err = openDatabase(draft); err != nil {
-		return nil, "", err
-	}
-	if exists(path) {
-		aside = path + ".replaced-" + time.Now().UTC().Format("20060102T150405.000")
-		err = os.Link(path, aside)
-	}
-	if err == nil {
-		err = errors.Join(os.Rename(draft, path), syncDir(filepath.Dir(path)))
-	}
-	if err != nil {
-		return nil, "", errors.Join(err, restored.db.Close())
-	}
-	return restored, aside, nil
 }
 
 // mark notes in the lock file how far the log has come. It is never ahead of the log, so it needs no sync.
@@ -143,12 +105,12 @@ func (w *writer) noteLockdown(change *gwv1.LockdownChanged) {
 	} else {
 		_ = os.Remove(w.path(lockdownFile))
 	}
-	_ = syncDir(w.options.Dir)
+	_ = store.SyncDir(w.options.Dir)
 }
 
 // lostLockdown returns the lockdown that the folder knows of and the log does not, or nil.
 func (w *writer) lostLockdown() *gwv1.LockdownChanged {
-	noted, locked := exists(w.path(lockdownFile)), w.ahead.Lockdown.GetLocked()
+	noted, locked := store.Exists(w.path(lockdownFile)), w.ahead.Lockdown.GetLocked()
 	if locked && !noted {
 		w.noteLockdown(w.ahead.Lockdown)
 	}

@@ -102,7 +102,7 @@ func TestALockdownOutlivesTheLog(t *testing.T) {
 
 func TestAReaderNeverKeepsAWriterOut(t *testing.T) {
 	dir := stoppedLog(t, story()...)
-	files := must(query.OpenFiles([]string{current(dir)}, nil))
+	files := must(query.OpenFiles([]string{current(dir)}))
 	defer files.Close()
 	check(t, open(t, dir).Close())
 	equal(t, "actions, while nothing was written", len(list(t, files, nil)), 3)

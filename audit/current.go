@@ -1,12 +1,8 @@
 package audit
 
 import (
-	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"fmt"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -14,52 +10,27 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/store"
+	"gw/audit/internal/validtext"
 	gwv1 "gw/proto/gw/v1"
 )
 
-const roomStep = 256 << 10
+// maxKeptBuffer bounds the memory that one large commit leaves behind.
+const maxKeptBuffer = 1 << 20
 
-// current is the file that is being written. Other goroutines may only read it, and use the atomic fields.
+// current is the file that is being written. Other goroutines may only read it.
 type current struct {
-	*database
+	*store.DB
 	signer note.Signer
 	now    func() time.Time
 	first  uint64
 	head   Checkpoint
-	// The bytes from used to allocated are zeros that the disk has accepted.
-	allocated int64
-	short     bool
 
 	// staged is the records of the next commit, encoded in buffer, and stagedHead the head after them.
 	staged     []*gwv1.Record
 	stored     [][]byte
 	buffer     []byte
 	stagedHead Checkpoint
-
-	// An index write frees pages that a snapshot may still need, and the commit after it reuses them.
-	// recycled is the number of index writes for which that has begun.
-	snapshots   atomic.Int32
-	indexWrites uint64
-	recycled    atomic.Uint64
-}
-
-// makeRoom has the disk set n more bytes aside. Writing zeros, unlike fallocate, also spares later
-// commits from syncing the file's metadata.
-func (c *current) makeRoom(n int64) error {
-	c.allocated = max(c.allocated, c.used)
-	if !c.short && c.allocated >= c.used+n {
-		return nil
-	}
-	c.short = true
-	zeros := make([]byte, 4096)
-	for c.allocated < c.used+n+roomStep {
-		if _, err := c.file.WriteAt(zeros, c.allocated); err != nil {
-			return err
-		}
-		c.allocated += int64(len(zeros))
-	}
-	c.short = false
-	return nil
 }
 
 // begin starts to gather a commit.
@@ -67,7 +38,7 @@ func (c *current) begin() {
 	clear(c.staged)
 	clear(c.stored)
 	c.staged, c.stored, c.buffer, c.stagedHead = c.staged[:0], c.stored[:0], c.buffer[:0], c.head
-	if cap(c.buffer) > 4*roomStep {
+	if cap(c.buffer) > maxKeptBuffer {
 		c.buffer = nil
 	}
 }
@@ -81,7 +52,7 @@ func (c *current) stage(state *logfile.State, record *gwv1.Record) error {
 	buffer, err := proto.MarshalOptions{}.MarshalAppend(c.buffer, record)
 	if err != nil {
 		// One odd byte in a string must not cost the record.
-		record.Event = logfile.ValidText(record).Event
+		record.Event = validtext.Copy(record).Event
 		buffer, err = proto.MarshalOptions{}.MarshalAppend(c.buffer, record)
 	}
 	record.PrevHash = nil
@@ -102,12 +73,11 @@ func (c *current) stage(state *logfile.State, record *gwv1.Record) error {
 
 // commit writes the staged records, and signs the new head in the same transaction.
 func (c *current) commit() error {
-	c.recycled.Store(c.indexWrites)
-	err := c.update(func(tx *bolt.Tx) error {
+	err := c.Update(func(tx *bolt.Tx) error {
 		chain := tx.Bucket([]byte(logfile.RecordsBucket))
 		chain.FillPercent = 1
 		for i, record := range c.staged {
-			if err := chain.Put(logfile.SeqKey(record.Seq), c.stored[i]); err != nil {
+			if err := chain.Put(store.SeqKey(record.Seq), c.stored[i]); err != nil {
 				return err
 			}
 		}
@@ -120,36 +90,4 @@ func (c *current) commit() error {
 		c.head = c.stagedHead
 	}
 	return err
-}
-
-func (c *current) writeIndex(entries []logfile.Entry) error {
-	c.recycled.Store(c.indexWrites)
-	defer func() { c.indexWrites++ }()
-	return c.write(entries)
-}
-
-// write changes entries in one transaction.
-func (d *database) write(entries []logfile.Entry) error {
-	slices.SortFunc(entries, func(a, b logfile.Entry) int { return cmp.Or(cmp.Compare(a.In, b.In), bytes.Compare(a.Key, b.Key)) })
-	defer d.releaseMemory()
-	return d.update(func(tx *bolt.Tx) (err error) {
-		var b *bolt.Bucket
-		for i, e := range entries {
-			if i == 0 || e.In != entries[i-1].In {
-				b = tx.Bucket([]byte(e.In))
-				if e.In == logfile.BlocksBucket || e.In == logfile.SegmentsBucket || e.In == logfile.EndsBucket {
-					b.FillPercent = 1
-				}
-			}
-			if e.Value == nil {
-				err = b.Delete(e.Key)
-			} else if e.In != logfile.ActiveBucket || b.Get(e.Key) == nil {
-				err = b.Put(e.Key, e.Value)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return nil
-	})
 }

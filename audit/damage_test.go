@@ -21,6 +21,7 @@ import (
 	"gw/audit"
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/store"
 	"gw/audit/query"
 	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
@@ -73,9 +74,9 @@ func sample(t testing.TB) (dir string, whole []byte) {
 }
 
 // readAll puts a file through every reader, and returns what they saw if it verifies.
-func readAll(t testing.TB, path string, keys []audit.Key) (seen string, verified bool) {
+func readAll(t testing.TB, path string, keys []verify.Key) (seen string, verified bool) {
 	var out strings.Builder
-	if files, err := query.OpenFiles([]string{path}, nil); err == nil {
+	if files, err := query.OpenFiles([]string{path}); err == nil {
 		defer files.Close()
 		action := func(a *gwv1.LoggedAction) error { _, err := out.Write(logfile.Encode(query.Info(a))); return err }
 		fmt.Fprint(&out, files.Actions(t.Context(), nil, action), files.Actions(t.Context(), &gwv1.ListActionsRequest{RunId: "a"}, action),
@@ -298,11 +299,11 @@ func TestReplayChecksTheTail(t *testing.T) {
 		dir := stoppedLog(t, story()...)
 		edit(t, current(dir), func(tx *bolt.Tx) error {
 			record := new(gwv1.Record)
-			check(t, proto.Unmarshal(in(tx, logfile.RecordsBucket).Get(logfile.SeqKey(seq+2)), record))
+			check(t, proto.Unmarshal(in(tx, logfile.RecordsBucket).Get(store.SeqKey(seq+2)), record))
 			record.Time--
-			return in(tx, logfile.RecordsBucket).Put(logfile.SeqKey(seq+2), logfile.Encode(record))
+			return in(tx, logfile.RecordsBucket).Put(store.SeqKey(seq+2), logfile.Encode(record))
 		})
-		files := must(query.OpenFiles([]string{current(dir)}, nil))
+		files := must(query.OpenFiles([]string{current(dir)}))
 		_, err := files.Run("run-1")
 		wantError(t, errors.Join(err, files.Close()), fmt.Sprintf("record %d was changed", seq+2))
 	}
@@ -314,7 +315,7 @@ func TestReplayNeedsAnIndexOfThisFile(t *testing.T) {
 		edit(t, current(dir), func(tx *bolt.Tx) error {
 			return in(tx, logfile.ResumeBucket).Put([]byte(logfile.OnlyKey), logfile.Encode(&gwv1.Resume{Seq: seq}))
 		})
-		files := must(query.OpenFiles([]string{current(dir)}, nil))
+		files := must(query.OpenFiles([]string{current(dir)}))
 		_, err := files.Run("run-1")
 		wantError(t, errors.Join(err, files.Close()), "the index is damaged")
 	}

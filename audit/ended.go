@@ -13,6 +13,7 @@ import (
 
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/store"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -33,7 +34,7 @@ type endedRuns struct {
 
 	mu sync.RWMutex
 	// file is nil until the first copy, and pending is oldest first.
-	file    *database
+	file    *store.DB
 	pending []*logfile.File
 }
 
@@ -42,7 +43,7 @@ func (e *endedRuns) path() string { return filepath.Join(e.dir, logfile.EndedRun
 // open fails unless every run that ended before the current file can be known.
 func (e *endedRuns) open(current *logfile.File) error {
 	var through Checkpoint
-	if exists(e.path()) {
+	if store.Exists(e.path()) {
 		f, err := boltread.Open(e.path())
 		if err == nil {
 			err = errors.Join(f.View(func(t *boltread.Tree) (err error) { through, err = logfile.ReadHead(t); return err }), f.Close())
@@ -55,7 +56,7 @@ func (e *endedRuns) open(current *logfile.File) error {
 		case through.Records >= current.First:
 			return fmt.Errorf("it is older than %s", e.path())
 		}
-		if e.file, err = openDatabase(e.path()); err != nil {
+		if e.file, err = store.Open(e.path()); err != nil {
 			return err
 		}
 	}
@@ -110,7 +111,7 @@ func (e *endedRuns) view(read func(*boltread.Tree) error) error {
 	if e.file == nil {
 		return nil
 	}
-	if err := boltread.UnlessStop(e.file.view(read)); err != nil {
+	if err := boltread.UnlessStop(e.file.View(read)); err != nil {
 		return fmt.Errorf("%s: %w", e.path(), err)
 	}
 	return nil
@@ -157,27 +158,19 @@ func HoldEndedRuns(dir string) (release func(), err error) { return lockEndedRun
 
 // lockEndedRuns locks the public key, because bbolt has the lock of the file itself.
 func lockEndedRuns(dir string, how int) (release func(), err error) {
-	file, err := os.Open(filepath.Join(dir, PublicKeyFile))
-	if err != nil {
-		return nil, err
-	}
-	release = func() { _ = unlock(file) }
-	if err := unix.Flock(int(file.Fd()), how); err != nil {
-		release()
-		return nil, err
-	}
-	return release, nil
+	file, err := store.Lock(filepath.Join(dir, PublicKeyFile), os.O_RDONLY, how)
+	return func() { _ = store.Release(file) }, err
 }
 
 // catchUp copies the runs of the pending files, unless a backup is being made. It can be repeated after any failure.
 func (e *endedRuns) catchUp() error {
 	e.copying.Lock()
 	defer e.copying.Unlock()
-	if e.closing.Load() || len(e.waiting()) == 0 && (e.file == nil || isAt(e.file.info, e.path())) {
+	if e.closing.Load() || len(e.waiting()) == 0 && (e.file == nil || e.file.IsAt(e.path())) {
 		return nil
 	}
 	release, err := lockEndedRuns(e.dir, unix.LOCK_EX|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) {
+	if errors.Is(err, ErrInUse) {
 		return nil
 	} else if err != nil {
 		return err
@@ -190,7 +183,7 @@ func (e *endedRuns) catchUp() error {
 		if err := errors.Join(e.copy(f, logfile.RunsBucket), e.copy(f, logfile.TokensBucket)); err != nil {
 			return err
 		}
-		if err := e.file.write([]logfile.Entry{{In: logfile.HeadBucket, Key: []byte(logfile.OnlyKey), Value: []byte(f.Head.Text)}}); err != nil {
+		if err := e.file.Write([]store.Entry{{In: logfile.HeadBucket, Key: []byte(logfile.OnlyKey), Value: []byte(f.Head.Text)}}); err != nil {
 			return err
 		}
 		e.mu.Lock()
@@ -208,8 +201,8 @@ func (e *endedRuns) place() (err error) {
 	old, placed := e.file, e.file
 	if old == nil {
 		placed, err = e.create(e.waiting()[0].Head)
-	} else if !isAt(old.info, e.path()) {
-		placed, _, err = old.putBack(e.path())
+	} else if !old.IsAt(e.path()) {
+		placed, _, err = old.CopyTo(e.path())
 	}
 	if err != nil || placed == old {
 		return err
@@ -218,30 +211,30 @@ func (e *endedRuns) place() (err error) {
 	defer e.mu.Unlock()
 	e.file = placed
 	if old != nil {
-		return old.db.Close()
+		return old.Close()
 	}
 	return nil
 }
 
 // create gives the file a head that names the log and covers no record.
-func (e *endedRuns) create(of Checkpoint) (*database, error) {
-	d, err := createDatabase(e.path()+draftSuffix, logfile.HeadBucket, logfile.RunsBucket, logfile.TokensBucket)
+func (e *endedRuns) create(of Checkpoint) (*store.DB, error) {
+	d, err := store.Create(e.path()+store.DraftSuffix, logfile.HeadBucket, logfile.RunsBucket, logfile.TokensBucket)
 	if err != nil {
 		return nil, err
 	}
-	err = d.write([]logfile.Entry{{In: logfile.HeadBucket, Key: []byte(logfile.OnlyKey), Value: []byte(logfile.EmptyHead(of.LogID))}})
+	err = d.Write([]store.Entry{{In: logfile.HeadBucket, Key: []byte(logfile.OnlyKey), Value: []byte(logfile.EmptyHead(of.LogID))}})
 	if err == nil {
-		err = errors.Join(os.Rename(e.path()+draftSuffix, e.path()), syncDir(e.dir))
+		err = errors.Join(os.Rename(e.path()+store.DraftSuffix, e.path()), store.SyncDir(e.dir))
 	}
 	if err != nil {
-		return nil, errors.Join(err, d.db.Close())
+		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
 }
 
 // copy takes every token, and the runs that have ended.
 func (e *endedRuns) copy(f *logfile.File, in boltread.Bucket) error {
-	var batch []logfile.Entry
+	var batch []store.Entry
 	err := f.View(func(t *boltread.Tree) error {
 		return t.Each(in, nil, func(key, value []byte) error {
 			if in == logfile.RunsBucket {
@@ -249,7 +242,7 @@ func (e *endedRuns) copy(f *logfile.File, in boltread.Bucket) error {
 					return err
 				}
 			}
-			batch = append(batch, logfile.Entry{In: in, Key: key, Value: value})
+			batch = append(batch, store.Entry{In: in, Key: key, Value: value})
 			if len(batch) < copyBatch {
 				return nil
 			}
@@ -257,13 +250,13 @@ func (e *endedRuns) copy(f *logfile.File, in boltread.Bucket) error {
 				return ErrClosed
 			}
 			defer func() { batch = nil }()
-			return e.file.write(batch)
+			return e.file.Write(batch)
 		})
 	})
 	if err != nil || len(batch) == 0 {
 		return err
 	}
-	return e.file.write(batch)
+	return e.file.Write(batch)
 }
 
 func (e *endedRuns) close() (err error) {
@@ -274,7 +267,7 @@ func (e *endedRuns) close() (err error) {
 		err = errors.Join(err, f.Close())
 	}
 	if e.file != nil {
-		err = errors.Join(err, e.file.db.Close())
+		err = errors.Join(err, e.file.Close())
 	}
 	return err
 }

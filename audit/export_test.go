@@ -25,7 +25,7 @@ import (
 const pythonVerifier = "../docs/verify_export.py"
 
 func export(t *testing.T, paths ...string) []string {
-	files := must(query.OpenFiles(paths, nil))
+	files := must(query.OpenFiles(paths))
 	var out bytes.Buffer
 	check(t, errors.Join(files.Export(t.Context(), &out), files.Close()))
 	return slices.Collect(strings.Lines(out.String()))
@@ -103,7 +103,7 @@ func TestKeysAndCheckpointsReadAsPeopleSaveThem(t *testing.T) {
 			return must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(s))
 		},
 	} {
-		equal(t, "key", must(audit.ReadKey(save(t, spell(l.Key().String()+"\n")))).Fingerprint(), l.Key().Fingerprint())
+		equal(t, "key", must(verify.ReadKey(save(t, spell(l.PublicKey()+"\n")))).Fingerprint(), keysOf(dir)[0].Fingerprint())
 		found := must(verify.ReadCheckpoints(save(t, spell(head.Text+"the daemon's other output\n"+head.Text))))
 		equal(t, "checkpoints", []string{found[0].Text, found[1].Text}, []string{head.Text, head.Text})
 	}
@@ -150,7 +150,7 @@ func TestKeysAndCheckpointsReadAsPeopleSaveThem(t *testing.T) {
 		_, err := verify.ReadCheckpoints(save(t, text))
 		wantError(t, err, problem)
 	}
-	_, err := audit.ReadKey(filepath.Join(dir, audit.PrivateKeyFile))
+	_, err := verify.ReadKey(filepath.Join(dir, audit.PrivateKeyFile))
 	if wantError(t, err, "not a log's public key"); strings.Contains(err.Error(), "PRIVATE") {
 		t.Errorf("the error quotes the private key: %v", err)
 	}

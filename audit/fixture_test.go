@@ -155,8 +155,8 @@ func stoppedLog(t testing.TB, records ...*gwv1.Record) string {
 
 func current(dir string) string { return filepath.Join(dir, audit.CurrentFile) }
 
-func keysOf(dir string) []audit.Key {
-	return []audit.Key{must(audit.ReadKey(filepath.Join(dir, audit.PublicKeyFile)))}
+func keysOf(dir string) []verify.Key {
+	return []verify.Key{must(verify.ReadKey(filepath.Join(dir, audit.PublicKeyFile)))}
 }
 
 func verifyDir(t testing.TB, dir string, checkpoints ...audit.Checkpoint) *verify.Report {

@@ -159,7 +159,7 @@ func TestEndedRunsAreKnownAndNeverCarried(t *testing.T) {
 		check(t, from.Runs(false, func(r *gwv1.RunState) error { runs, late = runs+1, late+r.Counts.RefusedAfterEnd; return nil }))
 		equal(t, "runs and late attempts", []uint64{runs, late, must(from.Run("old-8")).Counts.Refused}, []uint64{5000, 6, 3})
 	}
-	files := must(query.OpenFiles([]string{current(dir)}, nil))
+	files := must(query.OpenFiles([]string{current(dir)}))
 	equal(t, "a file alone knows every run", files.KnowsEveryRun(), false)
 	check(t, files.AddEndedRuns(dir))
 	compare(files)
@@ -282,4 +282,22 @@ func TestNoRecordIsTooDeepOrLargeToBeRejected(t *testing.T) {
 	huge := refused("", gwv1.Reason_REASON_UNAUTHENTICATED)
 	huge.GetActionRefused().Detail = make([]byte, logfile.MaxRecord)
 	wantError(t, open(t, t.TempDir()).Append(huge).Wait(), "larger than 16 MiB")
+}
+
+func TestAnOlderCopyOverTheEndedRunsCostsNoRun(t *testing.T) {
+	dir := t.TempDir()
+	l, path := open(t, dir), filepath.Join(dir, logfile.EndedRunsFile)
+	endRuns(t, l, 1)
+	must(l.Rotate())
+	older := must(os.ReadFile(path))
+	write(t, l, created("b"), expired("b"))
+	must(l.Rotate())
+	check(t, os.WriteFile(path, older, 0o600))
+	wantError(t, l.Append(created("b")).Wait(), "overwritten while in use")
+	// Each tries to copy runs into the file, which must not make it pass for up to date.
+	must(l.Rotate())
+	must(l.Rotate())
+	check(t, l.Close())
+	l = open(t, dir)
+	wantError(t, l.Append(created("b")).Wait(), "created a second time")
 }

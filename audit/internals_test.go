@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/mod/sumdb/note"
 
+	"gw/audit/internal/store"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -19,13 +20,11 @@ const (
 )
 
 var (
-	ErrUnsure       = errUnsure
+	ErrUnsure       = store.ErrUnsure
 	MaxHeldSegments = &maxHeldSegments
 )
 
 func (l *Log) IndexTail() error { return l.betweenCommits((*writer).indexTail) }
-
-func (l *Log) File() *os.File { return l.current.file }
 
 func (l *Log) Lock() (lock *os.File) {
 	_ = l.betweenCommits(func(w *writer) error { lock = w.lock; return nil })
@@ -33,13 +32,13 @@ func (l *Log) Lock() (lock *os.File) {
 }
 
 // BuildFile writes a file that follows a head, as the holder of the key could.
-func BuildFile(path string, signer note.Signer, previous Checkpoint, key Key, records ...*gwv1.Record) error {
-	b, err := beginFile(path, signer, time.Now, previous, key.String())
+func BuildFile(path string, signer note.Signer, previous Checkpoint, key string, records ...*gwv1.Record) error {
+	b, err := beginFile(path, signer, time.Now, previous, key)
 	if err != nil {
 		return err
 	}
 	for _, record := range records {
 		err = errors.Join(err, b.add(record))
 	}
-	return errors.Join(err, b.finish(), b.db.Close())
+	return errors.Join(err, b.finish(), b.Close())
 }

@@ -25,18 +25,8 @@ var (
 	ErrClosed = errors.New("the audit log is closed")
 )
 
-type (
-	// Key is the public key of a log.
-	Key = logfile.Key
-	// Checkpoint is a signed head of a log.
-	Checkpoint = logfile.Checkpoint
-)
-
-// ParseKey reads the line that audit.pub holds.
-func ParseKey(text string) (Key, error) { return logfile.ParseKey(text) }
-
-// ReadKey reads a copy of audit.pub.
-func ReadKey(path string) (Key, error) { return logfile.ReadKey(path) }
+// Checkpoint is a signed head of a log.
+type Checkpoint = logfile.Checkpoint
 
 // ParseCheckpoint reads exactly one checkpoint, as Log.Checkpoint returns it. It does not check the signature.
 func ParseCheckpoint(text string) (Checkpoint, error) { return logfile.ParseCheckpoint(text) }
@@ -55,13 +45,13 @@ type Options struct {
 	// OnRepair is told, likewise, when the current file had been moved or replaced and was written again.
 	OnRepair func(detail string)
 	// Verify, if set, checks the current file before it is written to. Open itself checks only its two ends.
-	Verify func(path string, key Key) error
+	Verify func(path, publicKey string) error
 }
 
 // Log is a log that is open for writing. It is safe for concurrent use.
 type Log struct {
 	options Options
-	key     Key
+	key     string
 	ended   *endedRuns
 
 	queue struct {
@@ -133,6 +123,12 @@ func (l *Log) Append(record *gwv1.Record) *Commit {
 	return c
 }
 
+func (l *Log) queued() int {
+	l.queue.Lock()
+	defer l.queue.Unlock()
+	return len(l.queue.commits)
+}
+
 // notify never blocks: one signal that is waiting is enough.
 func notify(signal chan<- struct{}) {
 	select {
@@ -179,8 +175,8 @@ func (l *Log) Checkpoint() (text string, records uint64) {
 	return l.head.Text, l.head.Records
 }
 
-// Key returns the log's public key.
-func (l *Log) Key() Key { return l.key }
+// PublicKey returns the line that PublicKeyFile holds.
+func (l *Log) PublicKey() string { return l.key }
 
 // Size returns the bytes in use in the current file.
 func (l *Log) Size() int64 {

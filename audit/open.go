@@ -19,6 +19,7 @@ import (
 
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/store"
 	"gw/channels/textfile"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -34,7 +35,7 @@ const (
 	RestoreFolder = ".restoring"
 	// A file is built under one of these names, and then renamed.
 	firstFile = CurrentFile + ".first"
-	nextFile  = CurrentFile + draftSuffix
+	nextFile  = CurrentFile + store.DraftSuffix
 )
 
 // Open opens the log in a folder for writing, or creates it and its keys if none of them is there.
@@ -69,7 +70,7 @@ func (l *Log) path(name string) string { return filepath.Join(l.options.Dir, nam
 
 // open returns the records that the last writer owes.
 func (w *writer) open() (owed []*Commit, err error) {
-	if !exists(w.path(CurrentFile)) {
+	if !store.Exists(w.path(CurrentFile)) {
 		if err := w.create(); err != nil {
 			return nil, err
 		}
@@ -89,12 +90,12 @@ func (w *writer) open() (owed []*Commit, err error) {
 	if err := w.ended.open(file); err != nil {
 		return nil, w.unusable(err)
 	}
-	d, err := openDatabase(w.path(CurrentFile))
+	d, err := store.Open(w.path(CurrentFile))
 	if err != nil {
 		return nil, w.unusable(err)
 	}
-	w.current = &current{database: d, signer: signer, now: w.options.Now, first: file.First, head: file.Head}
-	w.head, w.size, w.rotateAt = file.Head, d.used, w.current.base()+w.options.RotateAt
+	w.current = &current{DB: d, signer: signer, now: w.options.Now, first: file.First, head: file.Head}
+	w.head, w.size, w.rotateAt = file.Head, d.Used(), w.current.base()+w.options.RotateAt
 	if w.ahead, err = w.current.load(); err != nil {
 		return nil, w.unusable(err)
 	}
@@ -113,13 +114,13 @@ func (w *writer) open() (owed []*Commit, err error) {
 
 // load builds the state of the last commit from the file.
 func (c *current) load() (*logfile.State, error) {
-	s := logfile.NewState(c.get)
-	return s, c.view(func(t *boltread.Tree) error { return s.Load(t, c.first, c.head) })
+	s := logfile.NewState(c.Get)
+	return s, c.View(func(t *boltread.Tree) error { return s.Load(t, c.first, c.head) })
 }
 
 // endsOfRunning closes what a crash left running. Nobody heard what runs on at an upstream stop.
 func (w *writer) endsOfRunning() (ends []*Commit, err error) {
-	err = w.current.view(func(t *boltread.Tree) error {
+	err = w.current.View(func(t *boltread.Tree) error {
 		for _, action := range w.ahead.RunningInOrder() {
 			start, err := logfile.ReadRecord(t, action.Seq)
 			if err != nil {
@@ -141,7 +142,8 @@ func (w *writer) check(file *logfile.File) (signer note.Signer, err error) {
 	if signer, w.keyInfo, err = readSigner(w.path(PrivateKeyFile)); err != nil {
 		return nil, err
 	}
-	if w.key, err = ParseKey(file.Opened.GetPublicKey()); err != nil {
+	w.key = file.Opened.GetPublicKey()
+	if _, err := note.NewVerifier(w.key); err != nil {
 		return nil, fmt.Errorf("record %d names no key", file.First)
 	}
 	if !signed(file.Head, signer) {
@@ -153,16 +155,16 @@ func (w *writer) check(file *logfile.File) (signer note.Signer, err error) {
 		}
 	}
 	for first, path := range logfile.Numbered(w.options.Dir, logfile.SealedName) {
-		if first >= file.First && !sameFile(path, file.Path) {
+		if first >= file.First && !store.SameFile(path, file.Path) {
 			return nil, fmt.Errorf("it is older than the sealed file %s", path)
 		}
 	}
-	if !exists(w.path(PublicKeyFile)) {
-		return signer, w.writeKey(PublicKeyFile, w.key.String(), 0o644)
+	if !store.Exists(w.path(PublicKeyFile)) {
+		return signer, w.writeKey(PublicKeyFile, w.key, 0o644)
 	}
-	public, err := ReadKey(w.path(PublicKeyFile))
-	if err == nil && public.String() != w.key.String() {
-		err = fmt.Errorf("%s is the key of another log", w.path(PublicKeyFile))
+	public, err := textfile.Read(w.path(PublicKeyFile))
+	if err == nil && strings.TrimSpace(string(public)) != w.key {
+		err = fmt.Errorf("%s is damaged, or the key of another log", w.path(PublicKeyFile))
 	}
 	return signer, err
 }
@@ -192,7 +194,7 @@ func (w *writer) writeKey(name, text string, mode os.FileMode) error {
 }
 
 func (w *writer) unusable(cause error) error {
-	if slices.ContainsFunc([]error{ErrInUse, errForeignLock, ErrNewerFormat, fs.ErrPermission}, func(err error) bool { return errors.Is(cause, err) }) {
+	if slices.ContainsFunc([]error{ErrInUse, store.ErrForeignLock, ErrNewerFormat, fs.ErrPermission}, func(err error) bool { return errors.Is(cause, err) }) {
 		return cause
 	}
 	return fmt.Errorf("the audit log cannot be used: %w. Nothing was changed. Put the right files back, or keep the evidence "+
@@ -202,11 +204,11 @@ func (w *writer) unusable(cause error) error {
 // create writes the keys between building the first file and naming it. So keys without any file mean
 // that the log was lost, and never that a first start was interrupted.
 func (w *writer) create() error {
-	if exists(w.path(RestoreFolder)) {
+	if store.Exists(w.path(RestoreFolder)) {
 		return fmt.Errorf("a restore into %s has not finished; if it was interrupted, move that home away and run `gw restore` again", w.options.Dir)
 	}
-	hasKeys := exists(w.path(PrivateKeyFile)) || exists(w.path(PublicKeyFile))
-	if hasKeys && !exists(w.path(firstFile)) || exists(w.ended.path()) || len(logfile.Numbered(w.options.Dir, logfile.SealedName)) > 0 {
+	hasKeys := store.Exists(w.path(PrivateKeyFile)) || store.Exists(w.path(PublicKeyFile))
+	if hasKeys && !store.Exists(w.path(firstFile)) || store.Exists(w.ended.path()) || len(logfile.Numbered(w.options.Dir, logfile.SealedName)) > 0 {
 		return w.unusable(fmt.Errorf("%s is missing beside the log's other files", w.path(CurrentFile)))
 	}
 	secret, public, err := note.GenerateKey(rand.Reader, "gw")
@@ -221,53 +223,16 @@ func (w *writer) create() error {
 	if err != nil {
 		return unwritable(err)
 	}
-	err = errors.Join(b.finish(), b.db.Close())
+	err = errors.Join(b.finish(), b.Close())
 	if err == nil {
-		err = errors.Join(w.writeKey(PrivateKeyFile, secret, 0o600), w.writeKey(PublicKeyFile, public, 0o644), syncDir(w.options.Dir))
+		err = errors.Join(w.writeKey(PrivateKeyFile, secret, 0o600), w.writeKey(PublicKeyFile, public, 0o644), store.SyncDir(w.options.Dir))
 	}
 	if err != nil {
 		return unwritable(err)
 	}
-	return errors.Join(os.Rename(w.path(firstFile), w.path(CurrentFile)), syncDir(w.options.Dir))
+	return errors.Join(os.Rename(w.path(firstFile), w.path(CurrentFile)), store.SyncDir(w.options.Dir))
 }
 
 func takeLock(path string) (*os.File, error) {
-	lock, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-		return lock, nil
-	}
-	_ = lock.Close()
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		err = ErrInUse
-	}
-	return nil, fmt.Errorf("%s: %w", path, err)
-}
-
-// unlock unlocks a file before closing it. A child between fork and exec shares the lock, and would keep it.
-func unlock(file *os.File) error {
-	_ = unix.Flock(int(file.Fd()), unix.LOCK_UN)
-	return file.Close()
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return !errors.Is(err, fs.ErrNotExist)
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return store.Lock(path, os.O_RDWR|os.O_CREATE, unix.LOCK_EX|unix.LOCK_NB)
 }

@@ -178,7 +178,7 @@ func TestQueriesAgreeWithAModel(t *testing.T) {
 
 	check(t, open(t, dir).Close())
 	m.restart()
-	files := must(query.OpenFiles(query.Paths(dir, current(dir)), keysOf(dir)))
+	files := must(query.OpenFiles(query.Paths(dir, current(dir))))
 	defer files.Close()
 	m.compare(t, files)
 }
@@ -248,9 +248,8 @@ func TestLogsOfSeveralNodesMergeByTime(t *testing.T) {
 	}
 	a, b := stoppedLog(t, created("shared"), at(1), at(4)), stoppedLog(t, created("shared"), at(2), at(3), expired("shared"))
 	paths, keys := []string{current(a), current(b)}, append(keysOf(a), keysOf(b)...)
-	_, err := query.OpenFiles(paths, keys[:1])
-	wantError(t, err, "not signed by the given key")
-	files := must(query.OpenFiles(paths, keys))
+	wantProblem(t, must(verify.Check(t.Context(), paths, verify.Options{Keys: keys[:1]})), "not signed by the given key")
+	files := must(query.OpenFiles(paths))
 	defer files.Close()
 	var times []int64
 	check(t, files.Actions(t.Context(), &gwv1.ListActionsRequest{Until: &timestamppb.Timestamp{Seconds: 1e11}}, func(action *gwv1.LoggedAction) error {

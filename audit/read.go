@@ -1,12 +1,9 @@
 package audit
 
 import (
-	"os"
-
-	"golang.org/x/sys/unix"
-
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/store"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -66,57 +63,19 @@ func (l *Log) ViewEndedRuns(read func(*boltread.Tree) error) error { return l.en
 func (l *Log) Current() (*logfile.File, error) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	handle, err := l.current.reopen(l.path(CurrentFile))
+	file, err := l.current.Reader(l.path(CurrentFile))
 	if err != nil {
 		return nil, err
 	}
-	return &logfile.File{File: boltread.Live(handle, l.current.db), First: l.current.first, Head: l.head}, nil
+	return &logfile.File{File: file, First: l.current.first, Head: l.head}, nil
 }
 
-// reopen does not go by the name, which may lead to another file by now.
-func (d *database) reopen(name string) (*os.File, error) {
-	fd, err := unix.FcntlInt(d.file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: name, Err: err}
-	}
-	return os.NewFile(uintptr(fd), name), nil
-}
-
-// maxHeldSegments is how many segments the index waits for a snapshot to finish.
-var maxHeldSegments = 256
-
-// Snapshot is the current file as of one commit. Only the pages that Volatile names after reading the head and the
-// last record change under it, because the index waits in memory. Close it.
-type Snapshot struct {
-	*os.File
-	Size        int64
-	of          *current
-	indexWrites uint64
-}
-
-// BeginSnapshot calls save, which must be brief, before any commit changes the snapshot's pages.
-func (l *Log) BeginSnapshot(save func(s *Snapshot, last uint64) error) (s *Snapshot, err error) {
-	err = l.betweenCommits(func(w *writer) error {
-		c := w.current
-		handle, err := c.reopen(l.path(CurrentFile))
-		if err != nil {
-			return err
-		}
-		c.snapshots.Add(1)
-		s = &Snapshot{File: handle, Size: c.used, of: c, indexWrites: c.indexWrites}
-		if err = save(s, c.head.Records); err != nil {
-			_ = s.Close()
-		}
+// BeginSnapshot calls save, which must be brief, between two commits. A later commit changes only the paths to the head
+// and to the last record, because the index waits in memory until the snapshot is closed.
+func (l *Log) BeginSnapshot(save func(s *store.Snapshot, last uint64) error) (s *store.Snapshot, err error) {
+	err = l.betweenCommits(func(w *writer) (err error) {
+		s, err = w.current.BeginSnapshot(l.path(CurrentFile), func(s *store.Snapshot) error { return save(s, w.current.head.Records) })
 		return err
 	})
 	return s, err
-}
-
-// Overtaken reports whether the index could wait no longer, so that what was read lately may be wrong.
-func (s *Snapshot) Overtaken() bool { return s.of.recycled.Load() > s.indexWrites }
-
-// Close lets the index be written again.
-func (s *Snapshot) Close() error {
-	s.of.snapshots.Add(-1)
-	return s.File.Close()
 }

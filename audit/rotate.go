@@ -11,10 +11,11 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/mod/sumdb/note"
-	"golang.org/x/sys/unix"
 
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/segments"
+	"gw/audit/internal/store"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -62,9 +63,9 @@ func (w *writer) rotate() (string, error) {
 	if err == nil {
 		w.mu.Lock()
 		if err = os.Rename(w.path(nextFile), w.path(CurrentFile)); err == nil {
-			w.current, w.ahead, w.committed, w.head, w.size = next.current, next.state, next.committed, next.head, next.used
+			w.current, w.ahead, w.committed, w.head, w.size = next.current, next.state, next.committed, next.head, next.Used()
 			// Readers may open the sealed file from here on.
-			_ = unix.Flock(int(old.file.Fd()), unix.LOCK_UN)
+			old.Unlock()
 			reader.Path = sealed
 			w.ended.add(reader)
 		}
@@ -72,22 +73,22 @@ func (w *writer) rotate() (string, error) {
 	}
 	if err != nil {
 		if next != nil {
-			_ = next.db.Close()
+			_ = next.Close()
 		}
 		if reader != nil {
 			_ = reader.Close()
 		}
-		if errors.Is(err, errUnsure) {
+		if errors.Is(err, store.ErrUnsure) {
 			w.report(err)
 		}
 		return "", notRotated(errors.Join(err, w.undoRotation()))
 	}
-	w.rotateAt = w.current.used + w.options.RotateAt
+	w.rotateAt = w.current.Used() + w.options.RotateAt
 	if err := dir.Sync(); err != nil {
-		w.report(unwritable(unsure(err)))
+		w.report(unwritable(store.Unsure(err)))
 	}
-	_ = old.file.Truncate(old.used) // It only gives the reserve back.
-	_ = old.db.Close()
+	old.FreeRoom()
+	_ = old.Close()
 	notify(w.rotated)
 	return sealed, w.broken
 }
@@ -98,7 +99,7 @@ func notRotated(err error) error {
 
 func (w *writer) undoRotation() error {
 	for _, name := range []string{logfile.SealedName, logfile.PendingName} {
-		if link := w.path(fmt.Sprintf(name, w.current.first)); sameFile(link, w.path(CurrentFile)) {
+		if link := w.path(fmt.Sprintf(name, w.current.first)); store.SameFile(link, w.path(CurrentFile)) {
 			if err := os.Remove(link); err != nil {
 				return err
 			}
@@ -121,17 +122,17 @@ func (w *writer) buildNext() (*builder, error) {
 		return nil, err
 	}
 	old := w.current
-	b, err := beginFile(w.path(nextFile), old.signer, old.now, old.head, w.key.String())
+	b, err := beginFile(w.path(nextFile), old.signer, old.now, old.head, w.key)
 	if err != nil {
 		return nil, err
 	}
-	if err := old.view(func(t *boltread.Tree) error { return b.carryOver(w.ahead, t) }); err != nil {
+	if err := old.View(func(t *boltread.Tree) error { return b.carryOver(w.ahead, t) }); err != nil {
 		return b, err
 	}
 	if err := b.finish(); err != nil {
 		return b, err
 	}
-	return b, b.makeRoom(w.reserve())
+	return b, b.MakeRoom(w.reserve())
 }
 
 // builder writes the beginning of a file that is not yet part of the log.
@@ -142,17 +143,17 @@ type builder struct {
 
 func beginFile(path string, signer note.Signer, now func() time.Time, previous Checkpoint, publicKey string) (*builder, error) {
 	fixed := []boltread.Bucket{logfile.RecordsBucket, logfile.HeadBucket, baseBucket}
-	d, err := createDatabase(path, slices.Concat(fixed, logfile.GrowingBuckets, logfile.StateBuckets)...)
+	d, err := store.Create(path, slices.Concat(fixed, logfile.GrowingBuckets, logfile.StateBuckets)...)
 	if err != nil {
 		return nil, err
 	}
 	// finish syncs once, before anything depends on the file.
-	d.db.NoSync, d.db.NoGrowSync = true, true
-	b := &builder{current: &current{database: d, signer: signer, now: now, first: previous.Records + 1, head: previous}, state: logfile.NewState(d.get)}
+	d.SetSync(false)
+	b := &builder{current: &current{DB: d, signer: signer, now: now, first: previous.Records + 1, head: previous}, state: logfile.NewState(d.Get)}
 	b.begin()
 	opened := &gwv1.LogOpened{LogId: previous.LogID, PublicKey: publicKey, PreviousCheckpoint: previous.Text}
 	if err := b.add(&gwv1.Record{Event: &gwv1.Record_LogOpened{LogOpened: opened}}); err != nil {
-		return nil, errors.Join(err, d.db.Close())
+		return nil, errors.Join(err, d.Close())
 	}
 	return b, nil
 }
@@ -241,17 +242,17 @@ func (b *builder) flush() error {
 	}
 	b.begin()
 	defer b.state.CloseSegment()
-	return b.writeIndex(b.state.SegmentEntries())
+	return b.Write(b.state.SegmentEntries(), segments.Buckets...)
 }
 
 func (b *builder) finish() (err error) {
 	if err := b.flush(); err != nil {
 		return err
 	}
-	b.db.NoSync, b.db.NoGrowSync = false, false
+	b.SetSync(true)
 	// This commit's syncs cover the whole file.
-	err = b.update(func(tx *bolt.Tx) error {
-		return tx.Bucket([]byte(baseBucket)).Put([]byte(logfile.OnlyKey), binary.AppendVarint(nil, b.used))
+	err = b.Update(func(tx *bolt.Tx) error {
+		return tx.Bucket([]byte(baseBucket)).Put([]byte(logfile.OnlyKey), binary.AppendVarint(nil, b.Used()))
 	})
 	if err == nil {
 		b.committed, err = b.load()
@@ -261,7 +262,7 @@ func (b *builder) finish() (err error) {
 
 // base returns the size with which the file began, or 0 in format 1.
 func (c *current) base() int64 {
-	stored, _ := c.get(baseBucket, []byte(logfile.OnlyKey)) // At worst the file is sealed early.
+	stored, _ := c.Get(baseBucket, []byte(logfile.OnlyKey)) // At worst the file is sealed early.
 	size, _ := binary.Varint(stored)
-	return min(size, c.used)
+	return min(size, c.Used())
 }

@@ -101,7 +101,7 @@ func TestWhatIsCarriedMustBeWhatWasLeft(t *testing.T) {
 				kept = append(kept, record)
 			}
 		}
-		if err := audit.BuildFile(current(dir), signerOf(dir), must(audit.ParseCheckpoint(opened.Opened.PreviousCheckpoint)), l.Key(), kept...); err != nil {
+		if err := audit.BuildFile(current(dir), signerOf(dir), must(audit.ParseCheckpoint(opened.Opened.PreviousCheckpoint)), l.PublicKey(), kept...); err != nil {
 			wantError(t, err, "takes a step, but it is not running")
 			continue
 		}

@@ -21,6 +21,8 @@ import (
 	"gw/audit"
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/segments"
+	"gw/audit/internal/store"
 	"gw/audit/query"
 	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
@@ -56,7 +58,7 @@ func forge(t testing.TB, dir string, stored ...func(seq uint64, previous []byte)
 			head.Records++
 			record := build(head.Records, head.Hash[:])
 			head.Hash = sha256.Sum256(record)
-			check(t, in(tx, logfile.RecordsBucket).Put(logfile.SeqKey(head.Records), record))
+			check(t, in(tx, logfile.RecordsBucket).Put(store.SeqKey(head.Records), record))
 		}
 		return errors.Join(head.Sign(signer, time.Now()), in(tx, logfile.HeadBucket).Put([]byte(logfile.OnlyKey), []byte(head.Text)))
 	})
@@ -123,7 +125,7 @@ func TestEveryDroppedSwappedOrRepeatedRecordIsRejected(t *testing.T) {
 			b := must(tx.CreateBucket([]byte(logfile.RecordsBucket)))
 			for i, record := range records {
 				if record != nil {
-					check(t, b.Put(logfile.SeqKey(uint64(i+1)), record))
+					check(t, b.Put(store.SeqKey(uint64(i+1)), record))
 				}
 			}
 			return nil
@@ -306,7 +308,7 @@ func TestEveryIndexEntryIsChecked(t *testing.T) {
 func TestAFileWithoutAnIndexIsRejected(t *testing.T) {
 	dir := stoppedLog(t)
 	edit(t, current(dir), func(tx *bolt.Tx) error {
-		return errors.Join(in(tx, logfile.SegmentsBucket).Delete(logfile.SeqKey(1)), in(tx, logfile.ResumeBucket).Delete([]byte(logfile.OnlyKey)))
+		return errors.Join(in(tx, segments.SegmentsBucket).Delete(store.SeqKey(1)), in(tx, logfile.ResumeBucket).Delete([]byte(logfile.OnlyKey)))
 	})
 	wantProblem(t, verifyDir(t, dir), `the "resume" index`)
 }
@@ -355,13 +357,11 @@ func TestAKeyVouchesOnlyForItsOwnLog(t *testing.T) {
 
 	sequel := beginAs(t, other, head)
 	wantProblem(t, verifyWith(nil, current(dir), sequel), "one log and two keys")
-	_, err := query.OpenFiles([]string{current(dir), sequel}, keys)
+	_, err := query.OpenFiles([]string{current(dir), sequel})
 	wantError(t, err, "one log and two keys")
 
 	storeHead(t, current(dir), head)
 	wantProblem(t, verifyWith(nil, current(dir)), "names another log or key")
-	_, err = query.OpenFiles([]string{current(dir)}, keys)
-	wantError(t, err, "names another log or key")
 }
 
 func TestAFileMustFitTheHeadsAtItsEnds(t *testing.T) {
@@ -411,7 +411,7 @@ func headIn(t testing.TB, path string) audit.Checkpoint {
 // beginAs returns a file that follows a head, as the holder of the key in dir could write it.
 func beginAs(t testing.TB, dir string, previous audit.Checkpoint) string {
 	path := filepath.Join(t.TempDir(), "sequel.db")
-	check(t, audit.BuildFile(path, signerOf(dir), previous, keysOf(dir)[0]))
+	check(t, audit.BuildFile(path, signerOf(dir), previous, keysOf(dir)[0].String()))
 	return path
 }
 

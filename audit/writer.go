@@ -10,6 +10,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/pace"
+	"gw/audit/internal/segments"
+	"gw/audit/internal/store"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -26,6 +29,9 @@ const (
 	recordOverhead = 72
 	entryOverhead  = 16
 )
+
+// maxHeldSegments is how many segments the index waits for a snapshot to finish.
+var maxHeldSegments = 256
 
 // writer is the one goroutine that changes the log. It commits whatever is waiting.
 type writer struct {
@@ -53,7 +59,7 @@ func (w *writer) run() {
 	check := time.NewTicker(checkInterval)
 	defer check.Stop()
 	var retry <-chan time.Time
-	var last pace
+	var last pace.Commit
 	for closed := false; !closed; {
 		if retry == nil && w.failed != nil && w.broken == nil {
 			retry = time.After(retryInterval)
@@ -72,7 +78,7 @@ func (w *writer) run() {
 			continue
 		}
 		retry = nil
-		w.gather(last)
+		pace.Gather(last, w.queued)
 		w.queue.Lock()
 		waiting := w.queue.batch
 		w.queue.batch, closed = newBatch(len(waiting.commits)), w.queue.closed
@@ -80,7 +86,7 @@ func (w *writer) run() {
 		if len(waiting.commits) > 0 || w.failed != nil {
 			began := time.Now()
 			w.report(w.commit(waiting.commits))
-			last = pace{ended: time.Now(), took: time.Since(began), released: len(waiting.commits), queued: w.queued()}
+			last = pace.Commit{Ended: time.Now(), Took: time.Since(began), Released: len(waiting.commits), Queued: w.queued()}
 		}
 		close(waiting.done)
 		w.maintain()
@@ -98,10 +104,10 @@ func (w *writer) run() {
 
 func (w *writer) closeFiles() error {
 	err := w.ended.close()
-	if w.current != nil && !errors.Is(w.broken, errDamaged) {
-		err = errors.Join(err, w.current.db.Close())
+	if w.current != nil {
+		err = errors.Join(err, w.current.Close())
 	}
-	return errors.Join(err, unlock(w.lock))
+	return errors.Join(err, store.Release(w.lock))
 }
 
 // copyEndedRuns does a rotation's slow half, and reports the first of a series of failures.
@@ -122,7 +128,7 @@ func (l *Log) copyEndedRuns(stop <-chan struct{}) {
 }
 
 func (w *writer) report(err error) {
-	if errors.Is(err, errUnsure) {
+	if errors.Is(err, store.ErrUnsure) {
 		w.broken = err
 	}
 	if err != nil || w.failed != nil {
@@ -149,7 +155,7 @@ func (w *writer) commit(commits []*Commit) error {
 	size := 0
 	for _, c := range commits {
 		size += proto.Size(c.record) + recordOverhead
-		if change := c.record.GetLockdownChanged(); change.GetLocked() && !exists(w.path(lockdownFile)) {
+		if change := c.record.GetLockdownChanged(); change.GetLocked() && !store.Exists(w.path(lockdownFile)) {
 			w.noteLockdown(change)
 		}
 	}
@@ -161,7 +167,7 @@ func (w *writer) commit(commits []*Commit) error {
 		w.hold(commits, refusal)
 		return refusal
 	}
-	full := unwritable(w.current.makeRoom(w.reserve() + int64(2*size+reserveEach*len(commits))))
+	full := unwritable(w.current.MakeRoom(w.reserve() + int64(2*size+reserveEach*len(commits))))
 	w.vet(commits, full)
 	records := w.current.staged
 	if len(records) == 0 && (full != nil || w.failed == nil) {
@@ -183,22 +189,22 @@ func (w *writer) commit(commits []*Commit) error {
 func (w *writer) write() error {
 	c := w.current
 	if err := unwritable(c.commit()); err != nil {
-		if errors.Is(err, errUnsure) {
+		if errors.Is(err, store.ErrUnsure) {
 			return err
 		}
 		ahead, loadErr := c.load()
 		if loadErr != nil {
-			return unsure(err)
+			return store.Unsure(err)
 		}
 		w.ahead = ahead
 		return err
 	}
 	// A commit to a file that left meanwhile counts only once the file is back.
 	if err := w.keepFiles(false); err != nil {
-		return unsure(err)
+		return store.Unsure(err)
 	}
 	w.mu.Lock()
-	w.head, w.size = w.current.head, w.current.used
+	w.head, w.size = w.current.head, w.current.Used()
 	var err error
 	var lockdown *gwv1.LockdownChanged
 	runEnded := false
@@ -220,7 +226,7 @@ func (w *writer) write() error {
 		w.mark()
 	}
 	if err != nil {
-		return unsure(err)
+		return store.Unsure(err)
 	}
 	return nil
 }
@@ -229,7 +235,7 @@ func (w *writer) write() error {
 func (w *writer) vet(commits []*Commit, full error) {
 	w.current.begin()
 	// Counts keep coming on a full disk, and must leave the reserve to what ends only once.
-	roomForCounts := w.current.allocated-w.current.used > w.reserve()-reserveBase/2
+	roomForCounts := w.current.Room() > w.reserve()-reserveBase/2
 	for _, c := range commits {
 		if full != nil && (!endsSomething(c.record) || c.record.GetRefusalsCounted() != nil && !roomForCounts) {
 			c.err = full
@@ -299,14 +305,14 @@ func (w *writer) maintain() {
 	if w.ahead.Tail.Length() >= segmentLength {
 		w.ahead.Tail.Cut()
 	}
-	if waiting := w.ahead.Tail.Cuts; w.failed == nil && (waiting > maxHeldSegments || waiting > 0 && w.current.snapshots.Load() == 0) {
+	if waiting := w.ahead.Tail.Cuts; w.failed == nil && (waiting > maxHeldSegments || waiting > 0 && !w.current.HasSnapshot()) {
 		w.report(unwritable(w.indexTail()))
 	}
-	if w.failed == nil && w.current.used >= w.rotateAt {
+	if w.failed == nil && w.current.Used() >= w.rotateAt {
 		sealed, err := w.rotate()
 		if err != nil {
 			// The current file can go on, and the next try may have the room that this one lacked.
-			w.rotateAt = w.current.used + w.options.RotateAt/16
+			w.rotateAt = w.current.Used() + w.options.RotateAt/16
 		}
 		if w.options.OnRotate != nil {
 			w.options.OnRotate(sealed, err)
@@ -324,10 +330,10 @@ func (w *writer) indexTail() error {
 	for _, e := range entries {
 		size += 2 * (entryOverhead + len(e.Key) + len(e.Value))
 	}
-	if err := w.current.makeRoom(w.reserve() + int64(size)); err != nil {
+	if err := w.current.MakeRoom(w.reserve() + int64(size)); err != nil {
 		return err
 	}
-	if err := w.current.writeIndex(entries); err != nil {
+	if err := w.current.Write(entries, segments.Buckets...); err != nil {
 		return err
 	}
 	w.ahead.CloseSegment()
@@ -349,7 +355,7 @@ func unwritable(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, errUnsure):
+	case errors.Is(err, store.ErrUnsure):
 		return fmt.Errorf("the audit log cannot be written: %w", err)
 	}
 	return fmt.Errorf("the audit log cannot be written (%w); gw resumes by itself once its disk has room and works", err)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -20,6 +21,7 @@ import (
 
 	"gw/audit"
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/store"
 	"gw/audit/query"
 	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
@@ -50,7 +52,7 @@ func TestOneProcessWritesAndNobodyWaits(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir)
 	_, openErr := audit.Open(audit.Options{Dir: dir, Verify: verify.AtStart})
-	_, readErr := query.OpenFiles([]string{current(dir)}, nil)
+	_, readErr := query.OpenFiles([]string{current(dir)})
 	_, verifyErr := verify.Check(t.Context(), []string{current(dir)}, verify.Options{})
 	for _, err := range []error{openErr, readErr, verifyErr} {
 		if !errors.Is(err, audit.ErrInUse) {
@@ -74,7 +76,7 @@ func TestAForkedChildKeepsNoLock(t *testing.T) {
 	l := open(t, dir)
 	inherit(l.Lock())
 	check(t, l.Close())
-	files := must(query.OpenFiles([]string{current(dir)}, nil))
+	files := must(query.OpenFiles([]string{current(dir)}))
 	check(t, errors.Join(files.Close(), open(t, dir).Close()))
 }
 
@@ -208,12 +210,23 @@ func TestFullDisk(t *testing.T) {
 	equal(t, "unknown", wantOK(t, verifyDir(t, childDir)).Unknown, 1)
 }
 
+// descriptorOf finds the descriptor that this process has open for a file.
+func descriptorOf(t *testing.T, path string) int {
+	for _, entry := range must(os.ReadDir("/proc/self/fd")) {
+		if store.SameFile("/proc/self/fd/"+entry.Name(), path) {
+			return must(strconv.Atoi(entry.Name()))
+		}
+	}
+	t.Fatalf("%s is not open", path)
+	return -1
+}
+
 func TestEndingsOutliveAFailedCommit(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir)
 	running := started("a", "")
 	write(t, l, created("a"), running)
-	fd := int(l.File().Fd())
+	fd := descriptorOf(t, current(dir))
 	writable, readOnly := must(unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)), must(os.Open(current(dir)))
 	defer readOnly.Close()
 	check(t, unix.Dup3(int(readOnly.Fd()), fd, unix.O_CLOEXEC))

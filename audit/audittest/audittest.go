@@ -14,12 +14,12 @@ import (
 // Verify fails the test unless the closed log in dir verifies under the key beside it.
 func Verify(t testing.TB, dir string) *verify.Report {
 	t.Helper()
-	key, err := audit.ReadKey(filepath.Join(dir, audit.PublicKeyFile))
+	key, err := verify.ReadKey(filepath.Join(dir, audit.PublicKeyFile))
 	if err != nil {
 		t.Fatal(err)
 	}
 	paths := query.Paths(dir, filepath.Join(dir, audit.CurrentFile))
-	report, err := verify.Check(context.WithoutCancel(t.Context()), paths, verify.Options{Keys: []audit.Key{key}})
+	report, err := verify.Check(context.WithoutCancel(t.Context()), paths, verify.Options{Keys: []verify.Key{key}})
 	if err != nil {
 		t.Fatal(err)
 	}

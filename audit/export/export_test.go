@@ -84,7 +84,7 @@ func everything(t *testing.T) *query.Files {
 	add(&gwv1.Record{Event: &gwv1.Record_LockdownChanged{LockdownChanged: &gwv1.LockdownChanged{}}})
 	add(&gwv1.Record{Event: &gwv1.Record_SecretChanged{SecretChanged: &gwv1.SecretChanged{Name: "token", Change: gwv1.SecretChange_SECRET_CHANGE_REMOVED}}})
 	check(t, log.Close())
-	files, err := query.OpenFiles(query.Paths(dir, filepath.Join(dir, audit.CurrentFile)), nil)
+	files, err := query.OpenFiles(query.Paths(dir, filepath.Join(dir, audit.CurrentFile)))
 	check(t, err)
 	t.Cleanup(func() { _ = files.Close() })
 	return files
@@ -132,7 +132,7 @@ func TestExportsShowStepsSealsAndPorts(t *testing.T) {
 		check(t, log.Append(record).Wait())
 	}
 	check(t, log.Close())
-	files, err := query.OpenFiles([]string{filepath.Join(dir, audit.CurrentFile)}, nil)
+	files, err := query.OpenFiles([]string{filepath.Join(dir, audit.CurrentFile)})
 	check(t, err)
 	defer files.Close()
 	var out bytes.Buffer

@@ -8,13 +8,13 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"gw/audit"
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/store"
 )
 
 // Files reads logs that nobody is writing: the files of one log, or of several nodes of a fleet.
@@ -49,7 +49,7 @@ func Paths(dir, current string) []string {
 	for _, first := range slices.Sorted(maps.Keys(sealed)) {
 		paths = append(paths, sealed[first])
 	}
-	if len(paths) > 0 && !exists(current) && !exists(filepath.Join(dir, logfile.PrivateKeyFile)) {
+	if len(paths) > 0 && !store.Exists(current) && !store.Exists(filepath.Join(dir, logfile.PrivateKeyFile)) {
 		return paths
 	}
 	return append(paths, current)
@@ -61,9 +61,8 @@ func isCopiedAt(f *logfile.File, path string) bool {
 	return err == nil && other.Close() == nil && other.Head.Text == f.Head.Text
 }
 
-// OpenFiles opens files given in any order. If there are keys, one of them must have signed each file's
-// head. The error is audit.ErrInUse if a gateway is writing one of the files.
-func OpenFiles(paths []string, keys []audit.Key) (_ *Files, err error) {
+// OpenFiles opens files given in any order. The error is audit.ErrInUse if a gateway is writing one of the files.
+func OpenFiles(paths []string) (_ *Files, err error) {
 	var files []*logfile.File
 	defer func() {
 		if err != nil {
@@ -76,9 +75,6 @@ func OpenFiles(paths []string, keys []audit.Key) (_ *Files, err error) {
 			return nil, err
 		}
 		files = append(files, f)
-		if _, err := f.Signer(keys); err != nil && len(keys) > 0 {
-			return nil, err
-		}
 	}
 	return Join(files)
 }
@@ -160,11 +156,6 @@ func (f *Files) Unchanged() error {
 		}
 	}
 	return nil
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func (c chain) newest() *logfile.File { return c[len(c)-1] }

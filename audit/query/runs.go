@@ -202,7 +202,7 @@ func mergeRun(a, b *gwv1.RunState) *gwv1.RunState {
 	if b == nil {
 		return a
 	}
-	logfile.AddCounts(a.Counts, b.Counts)
+	addCounts(a.Counts, b.Counts)
 	if b.Deadline.GetWall() > a.Deadline.GetWall() {
 		a.Deadline = b.Deadline
 	}
@@ -210,4 +210,18 @@ func mergeRun(a, b *gwv1.RunState) *gwv1.RunState {
 		a.Ended = b.Ended
 	}
 	return a
+}
+
+func addCounts(sum, more *gwv1.RunCounts) {
+	sum.Started += more.GetStarted()
+	sum.Ok += more.GetOk()
+	sum.Failed += more.GetFailed()
+	sum.CutOff += more.GetCutOff()
+	sum.Unknown += more.GetUnknown()
+	sum.Refused += more.GetRefused()
+	sum.RefusedAfterEnd += more.GetRefusedAfterEnd()
+	sum.UnconfirmedStops += more.GetUnconfirmedStops()
+	sum.ModelTokens += more.GetModelTokens()
+	sum.DescendantsStarted += more.GetDescendantsStarted()
+	sum.DescendantsModelTokens += more.GetDescendantsModelTokens()
 }

@@ -10,6 +10,8 @@ import (
 
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/segments"
+	"gw/audit/internal/store"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -171,14 +173,14 @@ func (s *scan) step(t *boltread.Tree) error {
 
 func (s *scan) seek(t *boltread.Tree) (last uint64, block []byte, err error) {
 	last = s.last
-	err = t.Each(logfile.SegmentsBucket, logfile.SeqKey(s.next), func(_, stored []byte) error {
+	err = t.Each(segments.SegmentsBucket, store.SeqKey(s.next), func(_, stored []byte) error {
 		segment := new(gwv1.Segment)
 		if logfile.Unmarshal(stored, segment) != nil || segment.FirstSeq != s.next || segment.LastSeq < s.next {
 			return logfile.ErrIndexDamaged
 		}
 		wanted := segment.MinActionId != nil && (s.skip == nil || !s.skip(segment))
 		if wanted && s.runID != "" {
-			if block, err = t.Get(logfile.BlocksBucket, logfile.BlockKey(segment.LastSeq, s.runID)); err != nil {
+			if block, err = t.Get(segments.BlocksBucket, segments.BlockKey(segment.LastSeq, s.runID)); err != nil {
 				return err
 			}
 			wanted = block != nil
@@ -236,8 +238,8 @@ func (s *scan) take(seq uint64, stored []byte) error {
 // readLater adds the steps and the end that are not in the segment of the action's start.
 func (s *scan) readLater(t *boltread.Tree, id string, action *unended) error {
 	var later []uint64
-	prefix := logfile.SeqKey(action.start)
-	err := t.Each(logfile.EndsBucket, prefix, func(key, stored []byte) error {
+	prefix := store.SeqKey(action.start)
+	err := t.Each(segments.EndsBucket, prefix, func(key, stored []byte) error {
 		if !bytes.HasPrefix(key, prefix) {
 			return boltread.ErrStop
 		}

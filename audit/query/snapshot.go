@@ -7,9 +7,9 @@ import (
 	"maps"
 	"slices"
 
-	"gw/audit"
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/store"
 )
 
 // Snapshot writes a consistent copy of the current file while commits go on.
@@ -19,7 +19,7 @@ import (
 // the index waits in memory. Every other page that is in use stays as it is.
 func (l Live) Snapshot(w io.Writer) error {
 	var saved map[int64][]byte
-	s, err := l.log.BeginSnapshot(func(s *audit.Snapshot, last uint64) error {
+	s, err := l.log.BeginSnapshot(func(s *store.Snapshot, last uint64) error {
 		t, err := boltread.ReadTree(s, s.Size)
 		if err != nil {
 			return err

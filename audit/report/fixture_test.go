@@ -133,7 +133,7 @@ func verified(t testing.TB, dirs ...string) (*query.Files, *verify.Report) {
 	var paths []string
 	var options verify.Options
 	for _, dir := range dirs {
-		key, err := audit.ReadKey(filepath.Join(dir, audit.PublicKeyFile))
+		key, err := verify.ReadKey(filepath.Join(dir, audit.PublicKeyFile))
 		check(t, err)
 		paths, options.Keys = append(paths, filepath.Join(dir, audit.CurrentFile)), append(options.Keys, key)
 	}

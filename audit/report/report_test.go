@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"gw/audit"
+	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -40,7 +41,7 @@ func TestThePageAnswersAReviewerInOrder(t *testing.T) {
 	// Anyone can name a run that is not theirs.
 	s.refuse(2950, "review-2210", "stranger GET /", gwv1.Reason_REASON_UNAUTHENTICATED)
 	dir := s.write(t)
-	key, err := audit.ReadKey(filepath.Join(dir, audit.PublicKeyFile))
+	key, err := verify.ReadKey(filepath.Join(dir, audit.PublicKeyFile))
 	check(t, err)
 	page := render(t, dir)
 	wantText(t, page, "Verified: no action started after its run ended", key.Fingerprint(), "without a checkpoint",

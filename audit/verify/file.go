@@ -12,6 +12,8 @@ import (
 	"gw/audit"
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/segments"
+	"gw/audit/internal/store"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -36,7 +38,7 @@ type fileCheck struct {
 
 // verifyFile returns an error if the chain is broken, after which nothing more can be said.
 func (v *verifier) verifyFile(f *logfile.File, before *fileCheck) (*fileCheck, error) {
-	key, err := f.Signer(v.options.Keys)
+	key, err := signerOfFile(f, v.options.Keys)
 	if err != nil {
 		return nil, err
 	}
@@ -78,18 +80,18 @@ func (v *verifier) verifyFile(f *logfile.File, before *fileCheck) (*fileCheck, e
 func (c *fileCheck) checkRecentRequests(t *boltread.Tree) error {
 	for key, request := range c.state.Requests {
 		if earlier, err := t.Get(logfile.RequestsBucket, []byte(key)); earlier != nil || err != nil {
-			return cmp.Or(err, fmt.Errorf("run %q uses the request ID %q twice", logfile.RunOfKey(key), request.RequestId))
+			return cmp.Or(err, fmt.Errorf("run %q uses the request ID %q twice", runOfKey(key), request.RequestId))
 		}
 	}
 	return nil
 }
 
-func (c *fileCheck) opening(key audit.Key, before *fileCheck) error {
+func (c *fileCheck) opening(key Key, before *fileCheck) error {
 	if c.First == 1 {
 		return nil
 	}
 	previous, err := audit.ParseCheckpoint(c.Opened.PreviousCheckpoint)
-	if _, signed := previous.Signer([]audit.Key{key}); err != nil || !signed || previous.LogID != c.Head.LogID || previous.Records != c.First-1 {
+	if _, signed := signerOf(previous, []Key{key}); err != nil || !signed || previous.LogID != c.Head.LogID || previous.Records != c.First-1 {
 		return fmt.Errorf("record %d does not hold the signed head of the file before", c.First)
 	}
 	if before != nil && before.last != previous.Hash {
@@ -192,7 +194,7 @@ func (c *fileCheck) checkLeft(record *gwv1.Record) error {
 
 func (c *fileCheck) findSegment(t *boltread.Tree, from uint64) error {
 	c.segmentEnd = 0
-	return t.Each(logfile.SegmentsBucket, logfile.SeqKey(from), func(key, _ []byte) error {
+	return t.Each(segments.SegmentsBucket, store.SeqKey(from), func(key, _ []byte) error {
 		if len(key) != 8 {
 			return logfile.ErrIndexDamaged
 		}

@@ -11,6 +11,7 @@ import (
 
 	"gw/audit/internal/boltread"
 	"gw/audit/internal/logfile"
+	"gw/audit/internal/store"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -49,7 +50,7 @@ func (x *rebuiltIndex) get(in boltread.Bucket, key []byte) ([]byte, error) {
 	return x.entries[in][string(key)], nil
 }
 
-func (x *rebuiltIndex) write(entries []logfile.Entry) {
+func (x *rebuiltIndex) write(entries []store.Entry) {
 	for _, e := range entries {
 		switch d := x.digests[e.In]; {
 		case d != nil:
@@ -60,7 +61,7 @@ func (x *rebuiltIndex) write(entries []logfile.Entry) {
 			x.entries[e.In][string(e.Key)] = e.Value
 		}
 		if e.In == logfile.RequestsBucket {
-			run := logfile.RunOfKey(string(e.Key))
+			run := runOfKey(string(e.Key))
 			d := x.requests[run]
 			d.add(e.Key, e.Value)
 			x.requests[run] = d
@@ -144,7 +145,7 @@ func (x *rebuiltIndex) toCarry(s *logfile.State, leave map[string]uint64) digest
 		}
 	}
 	for key, request := range s.Requests {
-		r := s.Runs[logfile.RunOfKey(key)]
+		r := s.Runs[runOfKey(key)]
 		if request.Outcome != gwv1.Outcome_OUTCOME_UNSPECIFIED && r != nil && r.Ended == nil {
 			d.add([]byte(key), logfile.EncodeRequest(request))
 		}
@@ -154,3 +155,6 @@ func (x *rebuiltIndex) toCarry(s *logfile.State, leave map[string]uint64) digest
 	}
 	return d
 }
+
+// runOfKey returns the run of a logfile.RunKey.
+func runOfKey(key string) string { return key[1 : 1+int(key[0])] }

@@ -21,7 +21,7 @@ const maxProblems = 20
 // Options are what a reviewer brings besides the files.
 type Options struct {
 	// Keys are the trusted keys. One of them must have signed each file and each checkpoint.
-	Keys []audit.Key
+	Keys []Key
 	// Checkpoints were kept elsewhere. Each must be a state that one of the logs went through.
 	Checkpoints []audit.Checkpoint
 	// Progress is told now and then how many records are done.
@@ -88,11 +88,15 @@ func Open(ctx context.Context, paths []string, options Options) (*query.Files, *
 const maxAtStart = 32 << 20
 
 // AtStart is for audit.Options.Verify. It verifies a file whole, unless that would keep the start waiting.
-func AtStart(path string, key audit.Key) error {
+func AtStart(path, publicKey string) error {
 	if info, err := os.Stat(path); err != nil || info.Size() > maxAtStart {
 		return err
 	}
-	v := newVerifier(context.Background(), Options{Keys: []audit.Key{key}})
+	key, err := ParseKey(publicKey)
+	if err != nil {
+		return err
+	}
+	v := newVerifier(context.Background(), Options{Keys: []Key{key}})
 	log, err := v.verifyPaths([]string{path})
 	return cmp.Or(err, v.firstProblem, log.Close())
 }
@@ -160,7 +164,7 @@ func (v *verifier) verifyLogs(chains [][]*logfile.File) {
 	report, options, files := v.report, v.options, slices.Concat(chains...)
 	anchors := map[string][]audit.Checkpoint{}
 	for _, c := range options.Checkpoints {
-		key, signed := c.Signer(options.Keys)
+		key, signed := signerOf(c, options.Keys)
 		switch i := slices.IndexFunc(files, func(f *logfile.File) bool { return f.Head.LogID == c.LogID }); {
 		case !signed:
 			v.problem(fmt.Errorf("the checkpoint at record %d is not signed by the given key", c.Records))

@@ -84,7 +84,7 @@ func (d *daemon) verify() *verify.Report {
 	if _, err := os.Stat(current); err != nil {
 		return &verify.Report{}
 	}
-	keys := []audit.Key{must(audit.ReadKey(d.home.Path(audit.PublicKeyFile)))}
+	keys := []verify.Key{must(verify.ReadKey(d.home.Path(audit.PublicKeyFile)))}
 	report := must(verify.Check(d.b.ctx, query.Paths(string(d.home), current), verify.Options{Keys: keys}))
 	if !report.OK {
 		check(fmt.Errorf("the log does not verify: %s", report.Problems))

@@ -108,9 +108,13 @@ func (f *File) View(read func(*Tree) error) (err error) {
 	if f.live == nil {
 		t := f.tree
 		err = read(&t)
-	} else if err = Pin(f.live, f.handle, read); errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
+	} else {
+		err = f.live.View(func(tx *bolt.Tx) error { return read(TreeOf(tx, f.handle)) })
+	}
+	if f.live != nil && errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
 		// It has been sealed since it was opened.
-		if err = f.Settle(); err == nil {
+		err = f.Settle()
+		if err == nil {
 			return f.View(read)
 		}
 	}
@@ -135,13 +139,8 @@ func (f *File) OpenOnlyToView() {
 // Close closes the handle.
 func (f *File) Close() error { return f.handle.Close() }
 
-// Pin reads the last commit of db through file. The writer cannot reuse pages meanwhile, so read must be brief.
-func Pin(db *bolt.DB, file io.ReaderAt, read func(*Tree) error) error {
-	tx, err := db.Begin(false)
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback() //nolint:errcheck // It fails only on a transaction that is closed.
-	pageSize := uint64(db.Info().PageSize)
-	return read(&Tree{file: file, pageSize: pageSize, pages: uint64(tx.Size()) / pageSize, root: uint64(tx.Cursor().Bucket().Root())})
+// TreeOf reads the commit that a transaction sees through file, until the transaction ends.
+func TreeOf(tx *bolt.Tx, file io.ReaderAt) *Tree {
+	pageSize := uint64(tx.DB().Info().PageSize)
+	return &Tree{file: file, pageSize: pageSize, pages: uint64(tx.Size()) / pageSize, root: uint64(tx.Cursor().Bucket().Root())}
 }

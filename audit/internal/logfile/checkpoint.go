@@ -31,7 +31,8 @@ type Checkpoint struct {
 	Hash [sha256.Size]byte
 }
 
-func (c Checkpoint) body() string {
+// Body is the text that is signed.
+func (c Checkpoint) Body() string {
 	return fmt.Sprintf("%s%d\n%s\n%d\n%s\n%s\n", CheckpointTitle, checkpointVersion,
 		c.LogID, c.Records, base64.StdEncoding.EncodeToString(c.Hash[:]), c.Time.UTC().Format(time.RFC3339Nano))
 }
@@ -39,19 +40,9 @@ func (c Checkpoint) body() string {
 // Sign sets the time and the text.
 func (c *Checkpoint) Sign(signer note.Signer, now time.Time) error {
 	c.Time = now
-	text, err := note.Sign(&note.Note{Text: c.body()}, signer)
+	text, err := note.Sign(&note.Note{Text: c.Body()}, signer)
 	c.Text = string(text)
 	return err
-}
-
-// Signer returns the key that signed the checkpoint, if it is among these.
-func (c Checkpoint) Signer(keys []Key) (Key, bool) {
-	for _, key := range keys {
-		if opened, err := note.Open([]byte(c.Text), note.VerifierList(key.verifier)); err == nil && opened.Text == c.body() {
-			return key, true
-		}
-	}
-	return Key{}, false
 }
 
 // ParseCheckpoint reads exactly one checkpoint, as Log.Checkpoint returns it.
@@ -72,11 +63,11 @@ func ParseCheckpoint(text string) (Checkpoint, error) {
 	sum, _ := base64.StdEncoding.DecodeString(lines[3])
 	copy(c.Hash[:], sum)
 	c.Time, _ = time.Parse(time.RFC3339Nano, lines[4])
-	if !strings.HasPrefix(text, c.body()+"\n") {
+	if !strings.HasPrefix(text, c.Body()+"\n") {
 		return Checkpoint{}, malformed
 	}
 	return c, nil
 }
 
 // EmptyHead is the text of an unsigned checkpoint that names a log and covers no record.
-func EmptyHead(logID string) string { return Checkpoint{LogID: logID}.body() + "\n—\n" }
+func EmptyHead(logID string) string { return Checkpoint{LogID: logID}.Body() + "\n—\n" }

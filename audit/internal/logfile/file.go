@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"gw/audit/internal/boltread"
+	"gw/audit/internal/store"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -85,18 +86,6 @@ func ReadHead(t *boltread.Tree) (Checkpoint, error) {
 	return head, nil
 }
 
-// Signer returns the key that signed the file's head, which must be among these and be the one that the file names.
-func (f *File) Signer(keys []Key) (Key, error) {
-	key, ok := f.Head.Signer(keys)
-	if !ok {
-		return key, fmt.Errorf("%s: its head is not signed by the given key: the file was forged or changed, or the key is another log's", f.Path)
-	}
-	if f.Opened.LogId != f.Head.LogID || f.Opened.PublicKey != key.text {
-		return key, fmt.Errorf("%s: record %d names another log or key than the signed head", f.Path, f.First)
-	}
-	return key, nil
-}
-
 func (f *File) identify(t *boltread.Tree) (err error) {
 	if f.Head, err = ReadHead(t); err != nil {
 		return err
@@ -161,7 +150,7 @@ func EndsAt(t *boltread.Tree, head Checkpoint, last [sha256.Size]byte) error {
 	if last != head.Hash {
 		return fmt.Errorf("record %d was changed: its hash is not the one in the signed head", head.Records)
 	}
-	return t.Each(RecordsBucket, append(SeqKey(head.Records), 0), func(_, _ []byte) error {
+	return t.Each(RecordsBucket, append(store.SeqKey(head.Records), 0), func(_, _ []byte) error {
 		return fmt.Errorf("record %d is not covered by the signed head", head.Records+1)
 	})
 }
@@ -170,11 +159,11 @@ func EndsAt(t *boltread.Tree, head Checkpoint, last [sha256.Size]byte) error {
 func Tampered(t *boltread.Tree, seq uint64, head Checkpoint) error {
 	next := &gwv1.Record{PrevHash: head.Hash[:]}
 	if seq < head.Records {
-		stored, _ := t.Get(RecordsBucket, SeqKey(seq+1))
+		stored, _ := t.Get(RecordsBucket, store.SeqKey(seq+1))
 		next.Reset()
 		_ = Unmarshal(stored, next)
 	}
-	stored, _ := t.Get(RecordsBucket, SeqKey(seq))
+	stored, _ := t.Get(RecordsBucket, store.SeqKey(seq))
 	if sum := sha256.Sum256(stored); !bytes.Equal(sum[:], next.PrevHash) {
 		return fmt.Errorf("record %d was changed: its hash is not the one that the log holds after it", seq)
 	}

@@ -1,9 +1,7 @@
 package logfile
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"maps"
 	"slices"
@@ -11,22 +9,21 @@ import (
 	"github.com/google/uuid"
 
 	"gw/audit/internal/boltread"
+	"gw/audit/internal/segments"
+	"gw/audit/internal/store"
 	gwv1 "gw/proto/gw/v1"
 )
 
 // Only the first two buckets are signed, and only they change in the transaction that an action waits
-// for. The others are the index: they describe the records up to the last segment.
+// for. The others, with those of package segments, are the index: they describe the records up to the last segment.
 const (
 	RecordsBucket  boltread.Bucket = "records"  // seq → Record
-	HeadBucket     boltread.Bucket = "head"     // onlyKey → checkpoint
-	SegmentsBucket boltread.Bucket = "segments" // last seq → Segment
-	BlocksBucket   boltread.Bucket = "blocks"   // a segment's last seq, run → the seqs of its action records there
-	EndsBucket     boltread.Bucket = "ends"     // seq of a start → seq of its end, if in a later segment; with the seq of such a step → that seq
+	HeadBucket     boltread.Bucket = "head"     // OnlyKey → checkpoint
 	RequestsBucket boltread.Bucket = "requests" // run, request ID → action ID, outcome, effect
 	RunsBucket     boltread.Bucket = "runs"     // run → RunState
 	ActiveBucket   boltread.Bucket = "active"   // run → 1, until it ends
 	TokensBucket   boltread.Bucket = "tokens"   // token hash → run
-	ResumeBucket   boltread.Bucket = "resume"   // onlyKey → Resume
+	ResumeBucket   boltread.Bucket = "resume"   // OnlyKey → Resume
 
 	OnlyKey      = "."
 	MaxRunID     = 255
@@ -37,7 +34,7 @@ const (
 
 var (
 	// GrowingBuckets hold entries that are written once.
-	GrowingBuckets = []boltread.Bucket{SegmentsBucket, BlocksBucket, EndsBucket, RequestsBucket}
+	GrowingBuckets = append(slices.Clone(segments.Buckets), RequestsBucket)
 	// StateBuckets hold one entry for a run, or one in all.
 	StateBuckets = []boltread.Bucket{RunsBucket, ActiveBucket, TokensBucket, ResumeBucket}
 
@@ -50,14 +47,6 @@ func RunKey(runID string, rest []byte) []byte {
 	runID = runID[:min(len(runID), MaxRunID)]
 	key := append(make([]byte, 0, 1+len(runID)+len(rest)), byte(len(runID)))
 	return append(append(key, runID...), rest...)
-}
-
-// RunOfKey returns the run of a RunKey.
-func RunOfKey(key string) string { return key[1 : 1+int(key[0])] }
-
-// BlockKey is a key of BlocksBucket.
-func BlockKey(lastSeq uint64, runID string) []byte {
-	return append(SeqKey(lastSeq), runID[:min(len(runID), MaxRunID)]...)
 }
 
 // EncodeRequest returns a value of RequestsBucket.
@@ -73,109 +62,22 @@ func DecodeRequest(requestID, stored []byte) (*gwv1.UsedRequest, error) {
 	return &gwv1.UsedRequest{RequestId: requestID, ActionId: stored[:16], Outcome: gwv1.Outcome(stored[16]), Effect: gwv1.Effect(stored[17])}, nil
 }
 
-// Tail indexes the records that the file's index does not cover yet.
-type tail struct {
-	// Last is the last record, and Cuts the number of segments that wait to be written.
-	Last    uint64
-	Cuts    int
-	segment *gwv1.Segment
-	blocks  map[string]*block
-	// entries are ready to be written: late ends, and the segments that have been cut off.
-	entries []Entry
-}
-
-// block lists sequence numbers, each as a varint of its distance from the one before.
-type block struct {
-	last   uint64
-	deltas []byte
-}
-
-func newTail() tail {
-	return tail{segment: new(gwv1.Segment), blocks: map[string]*block{}}
-}
-
-// Length counts the records of the segment under way.
-func (t *tail) Length() uint64 {
-	if t.segment.FirstSeq == 0 {
-		return 0
-	}
-	return t.Last - t.segment.FirstSeq + 1
-}
-
-func (t *tail) reach(seq uint64) {
-	t.Last, t.segment.FirstSeq, t.segment.LastSeq = seq, cmp.Or(t.segment.FirstSeq, seq), seq
-}
-
-func (t *tail) begin(seq uint64, first *gwv1.Record) {
-	attempt, s := AttemptOf(first), t.segment
-	if s.MinActionId == nil {
-		s.MinActionId, s.MinTime, s.MaxTime = attempt.ActionId, first.Time, first.Time
-	}
-	if bytes.Compare(attempt.ActionId, s.MinActionId) < 0 {
-		s.MinActionId = attempt.ActionId
-	}
-	if bytes.Compare(attempt.ActionId, s.MaxActionId) > 0 {
-		s.MaxActionId = attempt.ActionId
-	}
-	s.MinTime, s.MaxTime = min(s.MinTime, first.Time), max(s.MaxTime, first.Time)
-	if first.GetActionRefused() != nil {
-		s.Refusals++
-	}
-	t.list(attempt.RunId, seq)
-}
-
-// link leads from an action's start to its step or end. key is the entry's, if the start is in an earlier segment.
-func (t *tail) link(action *gwv1.RunningAction, seq uint64, key []byte) {
-	if action.Seq <= t.Last-t.Length() {
-		t.entries = append(t.entries, Entry{EndsBucket, key, SeqKey(seq)})
-	} else {
-		t.list(action.RunId, seq)
-	}
-}
-
-func (t *tail) list(runID string, seq uint64) {
-	runID = runID[:min(len(runID), MaxRunID)]
-	b := t.blocks[runID]
-	if b == nil {
-		b = new(block)
-		t.blocks[runID] = b
-	}
-	b.deltas, b.last = binary.AppendUvarint(b.deltas, seq-b.last), seq
-}
-
-// Cut ends the segment under way.
-func (t *tail) Cut() {
-	if t.Length() == 0 {
-		return
-	}
-	t.entries = append(t.entries, Entry{SegmentsBucket, SeqKey(t.Last), Encode(t.segment)})
-	for runID, b := range t.blocks {
-		t.entries = append(t.entries, Entry{BlocksBucket, BlockKey(t.Last, runID), b.deltas})
-	}
-	t.segment, t.blocks = new(gwv1.Segment), map[string]*block{}
-	t.Cuts++
-}
-
-// Entry is a change to the index. A nil value deletes.
-type Entry struct {
-	In         boltread.Bucket
-	Key, Value []byte
-}
-
 // SegmentEntries returns the changes that bring the index up to the last record. They depend on the
 // records alone, which is how verification rebuilds the index.
-func (s *State) SegmentEntries() []Entry {
+func (s *State) SegmentEntries() []store.Entry {
 	resume := &gwv1.Resume{Seq: s.Tail.Last, Running: s.RunningInOrder(), Lockdown: s.Lockdown}
-	s.Tail.Cut()
-	entries := make([]Entry, 0, len(s.Tail.entries)+1+len(s.Requests)+len(s.tokens)+2*len(s.Runs))
-	entries = append(append(entries, s.Tail.entries...), Entry{ResumeBucket, []byte(OnlyKey), Encode(resume)})
+	entries := slices.Grow(slices.Clone(s.Tail.Entries()), 1+len(s.Requests)+len(s.tokens)+2*len(s.Runs))
+	put := func(in boltread.Bucket, key string, value []byte) {
+		entries = append(entries, store.Entry{In: in, Key: []byte(key), Value: value})
+	}
+	put(ResumeBucket, OnlyKey, Encode(resume))
 	for key, request := range s.Requests {
 		if request.Outcome != gwv1.Outcome_OUTCOME_UNSPECIFIED {
-			entries = append(entries, Entry{RequestsBucket, []byte(key), EncodeRequest(request)})
+			put(RequestsBucket, key, EncodeRequest(request))
 		}
 	}
 	for token, id := range s.tokens {
-		entries = append(entries, Entry{TokensBucket, []byte(token), []byte(id)})
+		put(TokensBucket, token, []byte(id))
 	}
 	for id, r := range s.Runs {
 		if !r.changed {
@@ -185,7 +87,8 @@ func (s *State) SegmentEntries() []Entry {
 		if r.Ended == nil {
 			active = []byte{1}
 		}
-		entries = append(entries, Entry{RunsBucket, []byte(id), Encode(r.RunState)}, Entry{ActiveBucket, []byte(id), active})
+		put(RunsBucket, id, Encode(r.RunState))
+		put(ActiveBucket, id, active)
 	}
 	return entries
 }
@@ -202,9 +105,7 @@ func (s *State) CloseSegment() {
 		return request.Outcome != gwv1.Outcome_OUTCOME_UNSPECIFIED
 	})
 	clear(s.tokens)
-	last := s.Tail.Last
-	s.Tail = newTail()
-	s.Tail.Last = last
+	s.Tail = segments.After(s.Tail.Last)
 }
 
 // RunningInOrder lists the running actions by their starts.

@@ -7,7 +7,11 @@ import (
 	"errors"
 	"fmt"
 
+	"google.golang.org/protobuf/proto"
+
 	"gw/audit/internal/boltread"
+	"gw/audit/internal/store"
+	"gw/audit/internal/validtext"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -16,13 +20,31 @@ const (
 	Version = 2
 	// MaxRecord bounds a stored record, and so the memory that decoding it takes.
 	MaxRecord = 16 << 20
+	// maxDepth is about twice the nesting of any record that gw writes.
+	maxDepth = 12
 )
 
 // ErrNewerFormat means that a later version of gw wrote the log.
 var ErrNewerFormat = errors.New("it needs a newer gw")
 
-// SeqKey sorts as the number does.
-func SeqKey(seq uint64) []byte { return binary.BigEndian.AppendUint64(make([]byte, 0, 8), seq) }
+// Unmarshal decodes a record or a value of the index, within bounds on its size and depth. Protobuf refuses
+// strings that are not UTF-8, which format 1 could store, so their odd bytes are read as U+FFFD.
+func Unmarshal(stored []byte, message proto.Message) error {
+	if len(stored) > MaxRecord {
+		return errors.New("it is too large")
+	}
+	options := proto.UnmarshalOptions{RecursionLimit: maxDepth}
+	if options.Unmarshal(stored, message) == nil {
+		return nil
+	}
+	return options.Unmarshal(validtext.Encoded(stored, message.ProtoReflect().Descriptor(), maxDepth), message)
+}
+
+// Encode returns a value of the index.
+func Encode(message proto.Message) []byte {
+	data, _ := proto.Marshal(message) // Fails only for text that is not UTF-8, which no applied record has.
+	return data
+}
 
 // Decode parses the record that is stored under seq.
 func Decode(record *gwv1.Record, seq uint64, stored []byte) error {
@@ -46,7 +68,7 @@ func EachStored(t *boltread.Tree, first, last uint64, visit func(seq uint64, sto
 		return nil
 	}
 	next, stopped := first, false
-	err := t.Each(RecordsBucket, SeqKey(first), func(key, value []byte) error {
+	err := t.Each(RecordsBucket, store.SeqKey(first), func(key, value []byte) error {
 		if len(key) != 8 || binary.BigEndian.Uint64(key) != next {
 			return boltread.ErrStop
 		}

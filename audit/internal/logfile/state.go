@@ -8,8 +8,10 @@ import (
 	"slices"
 
 	"github.com/google/uuid"
+	"google.golang.org/protobuf/proto"
 
 	"gw/audit/internal/boltread"
+	"gw/audit/internal/segments"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -28,7 +30,7 @@ type State struct {
 	Lockdown *gwv1.LockdownChanged
 	// Active counts the runs that have not ended.
 	Active int
-	Tail   tail
+	Tail   segments.Tail
 
 	index  lookup
 	tokens map[string]string
@@ -51,7 +53,7 @@ type run struct {
 func NewState(index lookup) *State {
 	return &State{
 		index: index, Runs: map[string]*run{}, tokens: map[string]string{},
-		Running: map[uuid.UUID]*gwv1.RunningAction{}, Requests: map[string]*gwv1.UsedRequest{}, Tail: newTail(),
+		Running: map[uuid.UUID]*gwv1.RunningAction{}, Requests: map[string]*gwv1.UsedRequest{}, Tail: segments.After(0),
 	}
 }
 
@@ -96,7 +98,7 @@ func (s *State) Apply(record *gwv1.Record) error {
 		return err
 	}
 	s.opening = record.GetCarried() != nil || record.GetLogOpened() != nil && record.Seq > 1
-	s.Tail.reach(record.Seq)
+	s.Tail.Reach(record.Seq)
 	return nil
 }
 
@@ -165,7 +167,7 @@ func (s *State) step(seq uint64, record *gwv1.Record, carried bool) error {
 	}
 	if len(action.Steps) <= MaxSteps {
 		action.Steps = append(action.Steps, seq)
-		s.Tail.link(action, seq, append(SeqKey(action.Seq), SeqKey(seq)...))
+		s.Tail.Step(action, seq)
 	}
 	return nil
 }
@@ -185,7 +187,7 @@ func (s *State) addRunning(seq uint64, first *gwv1.Record) error {
 		}
 	}
 	s.Running[id] = &gwv1.RunningAction{Seq: seq, ActionId: attempt.ActionId, RunId: attempt.RunId, RequestId: attempt.RequestId}
-	s.Tail.begin(seq, first)
+	s.Tail.Begin(seq, first, attempt)
 	return nil
 }
 
@@ -238,7 +240,7 @@ func (s *State) end(seq uint64, ended *gwv1.ActionEnded) error {
 		}
 	}
 	delete(s.Running, id)
-	s.Tail.link(action, seq, SeqKey(action.Seq))
+	s.Tail.End(action, seq)
 	return nil
 }
 
@@ -250,7 +252,7 @@ func (s *State) refuse(record *gwv1.Record) error {
 	if err := s.countRefusals(attempt.RunId, record.GetActionRefused().Reason, 1); err != nil {
 		return err
 	}
-	s.Tail.begin(record.Seq, record)
+	s.Tail.Begin(record.Seq, record, attempt)
 	return nil
 }
 
@@ -441,21 +443,6 @@ func (s *State) Unfinished() (ids []string) {
 // copyRun shares the parts that never change in place.
 func copyRun(r *gwv1.RunState) *gwv1.RunState {
 	counts := new(gwv1.RunCounts)
-	AddCounts(counts, r.Counts)
+	proto.Merge(counts, r.Counts)
 	return &gwv1.RunState{Created: r.Created, CreatedAt: r.CreatedAt, Deadline: r.Deadline, Ended: r.Ended, Counts: counts}
-}
-
-// AddCounts adds more to sum.
-func AddCounts(sum, more *gwv1.RunCounts) {
-	sum.Started += more.GetStarted()
-	sum.Ok += more.GetOk()
-	sum.Failed += more.GetFailed()
-	sum.CutOff += more.GetCutOff()
-	sum.Unknown += more.GetUnknown()
-	sum.Refused += more.GetRefused()
-	sum.RefusedAfterEnd += more.GetRefusedAfterEnd()
-	sum.UnconfirmedStops += more.GetUnconfirmedStops()
-	sum.ModelTokens += more.GetModelTokens()
-	sum.DescendantsStarted += more.GetDescendantsStarted()
-	sum.DescendantsModelTokens += more.GetDescendantsModelTokens()
 }

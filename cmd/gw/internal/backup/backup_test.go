@@ -85,7 +85,7 @@ func TestRestoreGivesTheHomeBackWithItsRunsEnded(t *testing.T) {
 		}
 	}
 
-	files, err := query.OpenFiles(logOf(restored), nil)
+	files, err := query.OpenFiles(logOf(restored))
 	must(t, err)
 	defer files.Close()
 	for id, want := range map[string]gwv1.EndCause{"live": gwv1.EndCause_END_CAUSE_RESTORE, "over": gwv1.EndCause_END_CAUSE_EXPIRE} {

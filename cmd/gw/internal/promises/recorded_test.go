@@ -39,7 +39,7 @@ func (f *fixture) onDisk() (last *gwv1.Record) {
 		f.Error(err)
 		return nil
 	}
-	files, err := query.OpenFiles([]string{copied}, nil)
+	files, err := query.OpenFiles([]string{copied})
 	if err != nil {
 		f.Error(err)
 		return nil

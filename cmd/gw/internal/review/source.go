@@ -89,7 +89,7 @@ func (s *Source) Locate(ctx context.Context) (*Location, error) {
 
 // Open opens the files unchecked.
 func (at *Location) Open() (*query.Files, error) {
-	files, err := query.OpenFiles(at.Paths, nil)
+	files, err := query.OpenFiles(at.Paths)
 	return files, explainInUse(err)
 }
 

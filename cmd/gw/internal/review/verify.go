@@ -98,9 +98,9 @@ func (s *Source) verify(ctx context.Context, at *Location, options verify.Option
 	return files, report, explainInUse(err)
 }
 
-func (s *Source) keys() (keys []audit.Key, _ error) {
+func (s *Source) keys() (keys []verify.Key, _ error) {
 	for _, path := range s.Keys {
-		key, err := audit.ReadKey(path)
+		key, err := verify.ReadKey(path)
 		if err != nil {
 			return nil, err
 		}
@@ -110,16 +110,16 @@ func (s *Source) keys() (keys []audit.Key, _ error) {
 }
 
 // homeKey stands in for a key that was not given. The one inside a log proves nothing: whoever forges the log chooses it.
-func (s *Source) homeKey(at *Location) (key audit.Key, err error) {
+func (s *Source) homeKey(at *Location) (key verify.Key, err error) {
 	dir := at.Home
 	if dir == "" {
 		dir, err = s.Home()
 	}
 	if err == nil {
-		key, err = audit.ReadKey(dir.Path(audit.PublicKeyFile))
+		key, err = verify.ReadKey(dir.Path(audit.PublicKeyFile))
 	}
 	if errors.Is(err, os.ErrPermission) {
-		key, err = audit.ParseKey(at.gatewayKey)
+		key, err = verify.ParseKey(at.gatewayKey)
 	}
 	if err != nil {
 		return key, fmt.Errorf("there is no public key in the home %s to verify with; pass --key FILE, with a copy of audit.pub that you got apart from the log", dir)

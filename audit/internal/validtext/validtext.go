@@ -1,8 +1,8 @@
-package logfile
+// Package validtext mends the strings of protobuf messages that are not UTF-8, which protobuf neither reads nor writes.
+package validtext
 
 import (
 	"bytes"
-	"errors"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -12,24 +12,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// maxDepth is about twice the nesting of any record that gw writes.
-const maxDepth = 12
-
-// Unmarshal decodes a record or a value of the index, within bounds on its size and depth. Protobuf refuses
-// strings that are not UTF-8, which format 1 could store, so their odd bytes are read as U+FFFD.
-func Unmarshal(stored []byte, message proto.Message) error {
-	if len(stored) > MaxRecord {
-		return errors.New("it is too large")
-	}
-	options := proto.UnmarshalOptions{RecursionLimit: maxDepth}
-	if options.Unmarshal(stored, message) == nil {
-		return nil
-	}
-	return options.Unmarshal(validStored(stored, message.ProtoReflect().Descriptor(), maxDepth), message)
-}
-
-// validStored makes the strings in an encoded message UTF-8. It copies whatever it cannot parse.
-func validStored(stored []byte, schema protoreflect.MessageDescriptor, depth int) (valid []byte) {
+// Encoded makes the strings in an encoded message UTF-8, down to a depth. It copies whatever it cannot parse.
+func Encoded(stored []byte, schema protoreflect.MessageDescriptor, depth int) (valid []byte) {
 	for depth > 0 {
 		number, kind, size := protowire.ConsumeField(stored)
 		if size < 0 {
@@ -43,7 +27,7 @@ func validStored(stored []byte, schema protoreflect.MessageDescriptor, depth int
 			if field.Kind() == protoreflect.StringKind {
 				value = bytes.ToValidUTF8(value, []byte("\uFFFD"))
 			} else if field.Message() != nil {
-				value = validStored(value, field.Message(), depth-1)
+				value = Encoded(value, field.Message(), depth-1)
 			}
 			valid = protowire.AppendBytes(append(valid, stored[:tagSize]...), value)
 		}
@@ -52,8 +36,8 @@ func validStored(stored []byte, schema protoreflect.MessageDescriptor, depth int
 	return append(valid, stored...)
 }
 
-// ValidText returns a copy of a message in whose strings U+FFFD stands for the bytes that are not UTF-8.
-func ValidText[M proto.Message](message M) M {
+// Copy returns a copy of a message in whose strings U+FFFD stands for the bytes that are not UTF-8.
+func Copy[M proto.Message](message M) M {
 	valid := func(value protoreflect.Value) protoreflect.Value {
 		if text, ok := value.Interface().(string); ok {
 			return protoreflect.ValueOfString(strings.ToValidUTF8(text, "\uFFFD"))
@@ -75,10 +59,4 @@ func ValidText[M proto.Message](message M) M {
 		return nil
 	})
 	return message
-}
-
-// Encode returns a value of the index.
-func Encode(message proto.Message) []byte {
-	data, _ := proto.Marshal(message) // Fails only for text that is not UTF-8, which no applied record has.
-	return data
 }
