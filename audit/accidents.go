@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/google/uuid"
@@ -66,6 +67,9 @@ func (w *writer) keepKeyAndLock() error {
 		}
 		w.keyInfo = info
 	}
+	if !store.Exists(w.path(PublicKeyFile)) {
+		_ = w.writeKey(PublicKeyFile, w.key, 0o644) // No commit depends on it, and the next check tries again.
+	}
 	if info, err := w.lock.Stat(); err != nil || store.IsAt(info, w.path(LockFile)) {
 		return err
 	}
@@ -86,16 +90,19 @@ func (w *writer) mark() {
 	}
 }
 
-// checkMark fails if an older copy has taken the current file's place, in which ended runs would be active again.
-func (w *writer) checkMark(head Checkpoint) error {
+// CheckNewest fails if the log in a folder had come further than this head. Then an older copy has taken the current
+// file's place, in which ended runs would be active again.
+func CheckNewest(dir string, head Checkpoint) error {
+	lock := filepath.Join(dir, LockFile)
+	mark, _ := os.ReadFile(lock)
 	var logID string
 	var records uint64
-	if _, err := fmt.Fscan(w.lock, &logID, &records); err != nil || logID != head.LogID || records <= head.Records {
+	if _, err := fmt.Sscan(string(mark), &logID, &records); err != nil || logID != head.LogID || records <= head.Records {
 		return nil //nolint:nilerr // Without a mark there is nothing to compare.
 	}
 	return fmt.Errorf("%s ends at record %d, but this log had reached record %d: it is an older copy, in which runs that have ended "+
 		"may be active. Put the newest file back. To go on without those records, remove %s and run `gw runs expire --all`",
-		w.path(CurrentFile), head.Records, records, w.path(LockFile))
+		filepath.Join(dir, CurrentFile), head.Records, records, lock)
 }
 
 // noteLockdown keeps lockdownFile in step. A failure must not keep the log from recording the lockdown.

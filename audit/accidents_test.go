@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gw/audit"
+	"gw/audit/internal/logfile"
 	"gw/audit/query"
 	"gw/audit/verify"
 	gwv1 "gw/proto/gw/v1"
@@ -153,4 +154,13 @@ func TestCommitsNeedNoDescriptorAndRotationFew(t *testing.T) {
 	}
 	must(l.Rotate())
 	equal(t, "an action 41 files ago", query.Outcome(must(query.Of(l).Action(idOf(first)))), gwv1.Outcome_OUTCOME_OK)
+}
+
+func TestAPublicKeyThatWasMovedIsWrittenAgain(t *testing.T) {
+	dir := t.TempDir()
+	l := open(t, dir)
+	move(t, filepath.Join(dir, audit.PublicKeyFile), t.TempDir())
+	must(l.Rotate())
+	equal(t, "key", keysOf(dir)[0].String(), l.PublicKey())
+	equal(t, "files whose runs wait to be copied", len(logfile.Numbered(dir, logfile.PendingName)), 0)
 }

@@ -42,6 +42,7 @@ func (e *endedRuns) path() string { return filepath.Join(e.dir, logfile.EndedRun
 
 // open fails unless every run that ended before the current file can be known.
 func (e *endedRuns) open(current *logfile.File) error {
+	const rebuilt = " (gw builds this file again if it is missing and the sealed files are here)"
 	var through Checkpoint
 	if store.Exists(e.path()) {
 		f, err := boltread.Open(e.path())
@@ -50,9 +51,9 @@ func (e *endedRuns) open(current *logfile.File) error {
 		}
 		switch {
 		case err != nil:
-			return fmt.Errorf("%w (gw builds this file again if it is missing and the sealed files are here)", err)
+			return fmt.Errorf("%w%s", err, rebuilt)
 		case through.LogID != current.Head.LogID:
-			return fmt.Errorf("%s belongs to another log", e.path())
+			return fmt.Errorf("%s belongs to another log%s", e.path(), rebuilt)
 		case through.Records >= current.First:
 			return fmt.Errorf("it is older than %s", e.path())
 		}
@@ -62,7 +63,8 @@ func (e *endedRuns) open(current *logfile.File) error {
 	}
 	links := logfile.Numbered(e.dir, logfile.PendingName)
 	// A file of format 1 was given every run before it.
-	for next := current; next.Version > 1 && next.First > through.Records+1; next = e.pending[0] {
+	next := current
+	for next.Version > 1 && next.First > through.Records+1 {
 		f := openBefore(next, links)
 		if f == nil {
 			f = openBefore(next, logfile.Numbered(e.dir, logfile.SealedName))
@@ -71,11 +73,14 @@ func (e *endedRuns) open(current *logfile.File) error {
 			return fmt.Errorf("%s, which holds the runs that ended before record %d, is missing or out of date, and so is the sealed file "+
 				"that ends there; either will do", e.path(), next.First)
 		}
-		e.pending = slices.Insert(e.pending, 0, f)
+		e.pending, next = slices.Insert(e.pending, 0, f), f
 		delete(links, f.First)
 	}
+	if through.Records > 0 && through.Text != next.Opened.PreviousCheckpoint {
+		return fmt.Errorf("%s belongs to another copy of this log%s", e.path(), rebuilt)
+	}
 	for _, stale := range links {
-		_ = os.Remove(stale) // A crash left it, and it is only in the way of a rotation, which says so.
+		_ = os.Remove(stale) // A crash left it. If it stays, the rotation that needs its name says so.
 	}
 	return nil
 }

@@ -138,6 +138,7 @@ func TestKeysAndCheckpointsReadAsPeopleSaveThem(t *testing.T) {
 	for _, damaged := range []string{
 		later[5:], later[:len(later)-10], strings.Split(later, "\n\n")[1], strings.Replace(later, "audit", "adit", 1),
 		strings.ReplaceAll(later, "\n", "\nJan 02 host gw[7]: "),
+		"gw audit+checkpoint+v1" + strings.Repeat("A", 72) + "=", // Both a title and a signature.
 	} {
 		_, err := verify.ReadCheckpoints(save(t, head.Text, damaged, "\n", head.Text))
 		wantError(t, err, "checkpoint 2: ")

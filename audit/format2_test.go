@@ -301,3 +301,19 @@ func TestAnOlderCopyOverTheEndedRunsCostsNoRun(t *testing.T) {
 	l = open(t, dir)
 	wantError(t, l.Append(created("b")).Wait(), "created a second time")
 }
+
+func TestTheEndedRunsOfACopyThatWentOnAreRefused(t *testing.T) {
+	dir := stoppedLog(t)
+	other := copyDir(t, dir)
+	for folder, id := range map[string]string{dir: "a", other: "b"} {
+		l := open(t, folder)
+		write(t, l, created(id), expired(id))
+		must(l.Rotate())
+		check(t, l.Close())
+	}
+	check(t, os.Rename(filepath.Join(other, logfile.EndedRunsFile), filepath.Join(dir, logfile.EndedRunsFile)))
+	_, err := audit.Open(audit.Options{Dir: dir})
+	wantError(t, err, "belongs to another copy of this log")
+	check(t, os.Remove(filepath.Join(dir, logfile.EndedRunsFile)))
+	wantError(t, open(t, dir).Append(created("a")).Wait(), "created a second time")
+}

@@ -84,7 +84,7 @@ func (w *writer) open() (owed []*Commit, err error) {
 	if err != nil {
 		return nil, w.unusable(err)
 	}
-	if err := w.checkMark(file.Head); err != nil {
+	if err := CheckNewest(w.options.Dir, file.Head); err != nil {
 		return nil, err
 	}
 	if err := w.ended.open(file); err != nil {

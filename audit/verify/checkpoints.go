@@ -49,7 +49,7 @@ func ReadCheckpoints(path string) ([]audit.Checkpoint, error) {
 		if begin == nil && signed == nil {
 			break
 		}
-		if begin == nil || signed != nil && signed[0] < begin[0] {
+		if begin == nil || signed != nil && signed[0] < begin[1] {
 			return nil, unreadable(errors.New("its first line is missing or changed"))
 		}
 		end, proof := len(text), ""

@@ -3,6 +3,7 @@
 package review
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,6 +92,20 @@ func (s *Source) Locate(ctx context.Context) (*Location, error) {
 func (at *Location) Open() (*query.Files, error) {
 	files, err := query.OpenFiles(at.Paths)
 	return files, explainInUse(err)
+}
+
+// checkNewest fails if the files are a stopped gateway's, and its home shows that the log had come further.
+func (at *Location) checkNewest(files *query.Files) error {
+	if at.Home == "" || at.snapshot != nil {
+		return nil
+	}
+	for _, head := range files.Checkpoints() {
+		if err := audit.CheckNewest(string(at.Home), head); err != nil {
+			// A gateway that started meanwhile has moved both on.
+			return cmp.Or(files.Unchanged(), err)
+		}
+	}
+	return nil
 }
 
 // Close gives the snapshot up. Files that are open stay readable.

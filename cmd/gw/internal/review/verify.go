@@ -60,7 +60,14 @@ func (s *Source) Files(ctx context.Context) (*query.Files, error) {
 	}
 	defer at.Close()
 	if len(keys) == 0 {
-		return at.openWithEndedRuns()
+		files, err := at.openWithEndedRuns()
+		if err != nil {
+			return nil, err
+		}
+		if err := at.checkNewest(files); err != nil {
+			s.Tell("%v", err)
+		}
+		return files, nil
 	}
 	files, report, err := s.verify(ctx, at, verify.Options{Keys: keys})
 	if err == nil && !report.OK {
@@ -90,12 +97,18 @@ func (s *Source) verify(ctx context.Context, at *Location, options verify.Option
 	// Every record is garbage at once, so the default would collect too often.
 	defer debug.SetGCPercent(debug.SetGCPercent(150))
 	files, report, err := verify.Open(ctx, at.Paths, options)
-	if err == nil && at.snapshot != nil {
+	if err != nil {
+		return nil, nil, explainInUse(err)
+	}
+	if err := at.checkNewest(files); err != nil {
+		report.OK, report.Problems = false, append(report.Problems, err.Error())
+	}
+	if at.snapshot != nil {
 		for i, problem := range report.Problems {
 			report.Problems[i] = strings.ReplaceAll(problem, at.Paths[len(at.Paths)-1], at.Home.Path(audit.CurrentFile))
 		}
 	}
-	return files, report, explainInUse(err)
+	return files, report, nil
 }
 
 func (s *Source) keys() (keys []verify.Key, _ error) {
