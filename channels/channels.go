@@ -7,8 +7,15 @@ import (
 	"io"
 	"time"
 
+	"gw/channels/buffers"
 	gwv1 "gw/proto/gw/v1"
 )
+
+// ChunkSize is the largest piece in which a transfer is passed on.
+const ChunkSize = 256 << 10
+
+// Buffers hold bytes that have not been redacted. None of them is handed to a door.
+var Buffers buffers.Pool
 
 // Secrets maps the names that a service's configuration mentions to their values.
 type Secrets map[string][]byte

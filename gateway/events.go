@@ -56,7 +56,11 @@ func newEvents(g *Gateway) *events {
 	return &events{g: g, queue: make(chan event, eventQueue), checkpoints: make(chan event, 1)}
 }
 
-func (e *events) approvalWaits(attempt *gwv1.Attempt) { e.send(attemptEvent("approval", attempt)) }
+func (e *events) approvalWaits(id string, attempt *gwv1.Attempt) {
+	waiting := attemptEvent("approval", attempt)
+	waiting.ActionID = id
+	e.send(waiting)
+}
 
 func (e *events) lateAttempt(attempt *gwv1.Attempt) { e.send(attemptEvent("late_attempt", attempt)) }
 

@@ -5,7 +5,7 @@ import gwv1 "gw/proto/gw/v1"
 // observer passes what happens on the path to the metrics, on_event and the fleet.
 type observer struct{ g *Gateway }
 
-func (o observer) Asked(attempt *gwv1.Attempt) { o.g.events.approvalWaits(attempt) }
+func (o observer) Asked(id string, attempt *gwv1.Attempt) { o.g.events.approvalWaits(id, attempt) }
 
 func (o observer) Refused(reason gwv1.Reason) { o.g.metrics.refused(reason) }
 

@@ -8,13 +8,13 @@ import (
 	"strings"
 	"sync"
 
+	"gw/channels/pump"
+
 	"github.com/andybalholm/brotli"
 	"github.com/klauspost/compress/flate"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
-
-	"gw/channels"
 )
 
 const (
@@ -85,7 +85,7 @@ func decode(body io.Reader, codings []string) (decoded io.Reader, release func()
 		inflaters.Put(pooled)
 	}
 	start, err := source.Peek(2)
-	if len(start) == 0 && channels.UnlessEOF(err) == nil {
+	if len(start) == 0 && pump.UnlessEOF(err) == nil {
 		return source, release, nil
 	}
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"gw/channels"
+	"gw/channels/pump"
 )
 
 // smallBody is the most that is read before a request begins, and that HTTP/2 sends without waiting.
@@ -45,7 +46,7 @@ func (p *payload) load(streams channels.Streams) error {
 	// Many servers refuse a chunked body, so an empty one is not sent that way.
 	first := make([]byte, 512)
 	n, err := io.ReadAtLeast(p.stream, first, 1)
-	if channels.UnlessEOF(err) == nil && n == 0 {
+	if pump.UnlessEOF(err) == nil && n == 0 {
 		p.stream, p.size = nil, 0
 		return nil
 	}
@@ -69,7 +70,7 @@ func (p *payload) hold(limit int64) error {
 	whole, room := bufio.NewReaderSize(p.stream, smallBody+1), p.size
 	if p.size < 0 {
 		_, err := whole.Peek(smallBody + 1)
-		if channels.UnlessEOF(err) != nil {
+		if pump.UnlessEOF(err) != nil {
 			return err
 		}
 		if err == nil {

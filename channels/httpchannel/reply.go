@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/charmap"
 
 	"gw/channels"
+	"gw/channels/pump"
 	"gw/channels/redact"
 	gwv1 "gw/proto/gw/v1"
 )
@@ -52,7 +53,7 @@ func (x *exchange) relayBody(response *http.Response, codings []string, streams 
 	var writeErr error
 	if readErr == nil {
 		events := strings.HasPrefix(response.Header.Get("Content-Type"), "text/event-stream")
-		readErr, writeErr = channels.Copy(redacted, body, !events && !streams.Narrow, x.control)
+		readErr, writeErr = pump.Copy(redacted, body, !events && !streams.Narrow, x.control)
 	}
 	if writeErr != nil {
 		return writeErr

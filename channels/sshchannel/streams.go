@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"gw/channels"
+	"gw/channels/pump"
 	"gw/channels/redact"
 )
 
@@ -50,7 +51,7 @@ func (a *action) newSink(r *redact.Redactor, to io.Writer) *sink {
 }
 
 // forward ignores a failed read: how the session ended says whether this was all.
-func (s *sink) forward(from io.Reader) { _, _ = channels.Copy(s, from, s.mayBatch, s.control) }
+func (s *sink) forward(from io.Reader) { _, _ = pump.Copy(s, from, s.mayBatch, s.control) }
 
 // Write cuts the action off itself if it fails, since a batch is written while Copy waits for the host.
 func (s *sink) Write(p []byte) (int, error) {

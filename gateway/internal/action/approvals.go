@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -39,7 +41,12 @@ type question struct {
 // ask holds the action until a person answers, the wait times out, or the action is cut off.
 func (a *action) ask(r *ruling) error {
 	p, id, timeout := a.path, a.id.String(), r.settings.ApprovalTimeout
-	shown, err := a.question(r)
+	// A later question has an ID of its own, so that a repeated answer to an earlier one cannot approve it.
+	a.questions++
+	if a.questions > 1 {
+		id += "." + strconv.Itoa(a.questions)
+	}
+	shown, err := a.question(id, r)
 	if err != nil {
 		return err
 	}
@@ -61,7 +68,7 @@ func (a *action) ask(r *ruling) error {
 	p.approvals.mu.Lock()
 	q.approval = shown
 	p.approvals.mu.Unlock()
-	p.observer.Asked(attempt)
+	p.observer.Asked(id, attempt)
 
 	select {
 	case refusal := <-q.answer:
@@ -74,7 +81,7 @@ func (a *action) ask(r *ruling) error {
 }
 
 // question is all that will be sent, redacted. A step in mid-stream shows no input: its channel is reading that.
-func (a *action) question(r *ruling) (*gwv1.Approval, error) {
+func (a *action) question(id string, r *ruling) (*gwv1.Approval, error) {
 	p, question := a.path, r.step.Question()
 	if a.startedAt != 0 {
 		question.Input = NoInput
@@ -88,7 +95,7 @@ func (a *action) question(r *ruling) (*gwv1.Approval, error) {
 	}
 	now := p.now()
 	shown := &gwv1.Approval{
-		ActionId: a.id.String(), RunId: a.run.ID(), Service: r.service.name, Rule: p.ruleText(r),
+		ActionId: id, RunId: a.run.ID(), Service: r.service.name, Rule: p.ruleText(r),
 		Target: p.CleanUTF8(cmp.Or(r.decision.Command, question.Target)), Input: p.redactor.Bytes(input), MoreInput: more,
 		AskedAt: gwv1.Timestamp(now), ExpiresAt: gwv1.Timestamp(now + int64(r.settings.ApprovalTimeout)),
 	}
@@ -152,7 +159,8 @@ func (p *Path) Answer(actionID string, approve bool, by *gwv1.Caller) (*gwv1.App
 	delete(p.approvals.waiting, actionID)
 	p.approvals.mu.Unlock()
 
-	id := uuid.MustParse(actionID)
+	whole, _, _ := strings.Cut(actionID, ".")
+	id := uuid.MustParse(whole)
 	decided := &gwv1.ApprovalDecided{ActionId: id[:], RunId: q.approval.GetRunId(), Approved: approve, By: by}
 	err := p.Record(&gwv1.Record{Event: &gwv1.Record_ApprovalDecided{ApprovalDecided: decided}})
 	if approve {

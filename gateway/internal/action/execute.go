@@ -32,6 +32,8 @@ type action struct {
 	streams   channels.Streams
 	meters    meters
 	startedAt int64
+	// questions counts how often a person was asked.
+	questions int
 
 	mu sync.Mutex
 	// whole and step are the last decisions on the action and on its latest step. A reload checks both.

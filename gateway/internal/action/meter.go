@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"gw/channels"
+	"gw/gateway/internal/digest"
 	gwv1 "gw/proto/gw/v1"
 )
 
@@ -20,7 +21,7 @@ type meters struct {
 // watch returns streams that pass through the meters.
 func (m *meters) watch(streams channels.Streams) channels.Streams {
 	m.watching.Store(true)
-	m.input.digest.narrow, m.output.digest.narrow, m.stderr.digest.narrow = streams.Narrow, streams.Narrow, streams.Narrow
+	m.input.digest.Narrow, m.output.digest.Narrow, m.stderr.digest.Narrow = streams.Narrow, streams.Narrow, streams.Narrow
 	if streams.Input != nil && streams.Rewind == nil {
 		m.input.source, m.input.held = streams.Input, nil
 		streams.Input = &m.input
@@ -43,7 +44,7 @@ type outputMeter struct {
 	head func(*gwv1.HttpResponse) error
 
 	mu     sync.Mutex
-	digest digest
+	digest digest.Digest
 	closed bool
 }
 
@@ -63,7 +64,7 @@ func (m *outputMeter) Write(p []byte) (int, error) {
 		return 0, io.ErrClosedPipe
 	}
 	n, err := m.sink.Write(p)
-	m.digest.add(p[:n])
+	m.digest.Add(p[:n])
 	return n, err
 }
 
@@ -74,7 +75,7 @@ func (m *outputMeter) close(cut func()) (uint64, []byte) {
 	}
 	defer m.mu.Unlock()
 	m.closed = true
-	return m.digest.sum()
+	return m.digest.Sum()
 }
 
 // inputMeter reads either a stream or input that is held in memory. It has a lock because a channel
@@ -83,7 +84,7 @@ type inputMeter struct {
 	source io.Reader
 
 	mu     sync.Mutex
-	digest digest
+	digest digest.Digest
 	held   []byte
 	offset int
 }
@@ -103,7 +104,7 @@ func (m *inputMeter) Read(p []byte) (n int, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.source != nil {
-		m.digest.add(p[:n])
+		m.digest.Add(p[:n])
 		return n, err
 	}
 	n = copy(p, m.held[m.offset:])
@@ -117,6 +118,6 @@ func (m *inputMeter) Read(p []byte) (n int, err error) {
 func (m *inputMeter) sum() (uint64, []byte) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.digest.add(m.held)
-	return m.digest.sum()
+	m.digest.Add(m.held)
+	return m.digest.Sum()
 }

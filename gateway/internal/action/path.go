@@ -49,7 +49,8 @@ type Options struct {
 
 // Observer is told what happens, for metrics and notices. Its methods must not block.
 type Observer interface {
-	Asked(*gwv1.Attempt)
+	// Asked gets the ID that answers the question.
+	Asked(id string, attempt *gwv1.Attempt)
 	Refused(gwv1.Reason)
 	Ended(runID string, ended *gwv1.ActionEnded)
 }

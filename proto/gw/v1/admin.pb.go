@@ -2179,7 +2179,7 @@ func (x *ListApprovalsResponse) GetApproval() *Approval {
 // Approval is a waiting action as it will be sent, without the credential.
 type Approval struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The action's ID.
+	// The action's ID. If the action is asked about again, `.2` and so on is added.
 	ActionId string `protobuf:"bytes,1,opt,name=action_id,json=actionId,proto3" json:"action_id,omitempty"`
 	// Its run.
 	RunId string `protobuf:"bytes,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`

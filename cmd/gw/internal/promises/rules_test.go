@@ -94,7 +94,12 @@ func TestAnApprovalDoesNotCoverAServiceThatMovedMeanwhile(t *testing.T) {
 		f.server = f.newServer(nil)
 		f.gw.Reload(f.config(asking))
 		f.gw.Answer(question, true)
-		f.gw.Question()
+		if again := f.gw.Question(); again.GetActionId() != question.GetActionId()+".2" {
+			t.Errorf("the second question is %s", again.GetActionId())
+		}
+		if _, err := f.gw.Admin.DecideApproval(t.Context(), &gwv1.DecideApprovalRequest{ActionId: question.GetActionId(), Approve: true}); err == nil {
+			t.Error("a repeat of the first answer approved the second question")
+		}
 		f.gw.Expire(f.run.ID)
 		f.wantRefusal(<-done, expired)
 		f.wantArrivals(0)

@@ -1,4 +1,5 @@
-package channels
+// Package pump passes an upstream's output on as it arrives, in pieces that suit a caller.
+package pump
 
 import (
 	"errors"
@@ -6,14 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"gw/channels/buffers"
+	"gw/channels"
 )
-
-// ChunkSize is the largest piece in which a transfer is passed on.
-const ChunkSize = 256 << 10
-
-// Buffers hold bytes that have not been redacted. None of them is handed to a door.
-var Buffers buffers.Pool
 
 const (
 	// smallBuffer is all that an action holds until its output proves to be a download.
@@ -25,9 +20,9 @@ const (
 )
 
 // Copy passes on each piece as it arrives, until output that may be batched proves to be a download.
-func Copy(dst io.Writer, src io.Reader, mayBatch bool, control Control) (readErr, writeErr error) {
-	buf := Buffers.Get(smallBuffer)
-	defer Buffers.Put(buf)
+func Copy(dst io.Writer, src io.Reader, mayBatch bool, control channels.Control) (readErr, writeErr error) {
+	buf := channels.Buffers.Get(smallBuffer)
+	defer channels.Buffers.Put(buf)
 	for total := 0; ; {
 		n, err := src.Read(*buf)
 		if n > 0 {
@@ -39,7 +34,7 @@ func Copy(dst io.Writer, src io.Reader, mayBatch bool, control Control) (readErr
 			return UnlessEOF(err), nil
 		}
 		total += n
-		if mayBatch && total >= ChunkSize && n >= bulkRead {
+		if mayBatch && total >= channels.ChunkSize && n >= bulkRead {
 			return (&batch{dst: dst}).copy(src, control)
 		}
 	}
@@ -59,9 +54,9 @@ type batch struct {
 
 var errBatchEnded = errors.New("the output was interrupted")
 
-func (b *batch) copy(src io.Reader, control Control) (readErr, writeErr error) {
-	borrowed := Buffers.Get(ChunkSize)
-	defer Buffers.Put(borrowed)
+func (b *batch) copy(src io.Reader, control channels.Control) (readErr, writeErr error) {
+	borrowed := channels.Buffers.Get(channels.ChunkSize)
+	defer channels.Buffers.Put(borrowed)
 	b.buf = *borrowed
 	timer := time.AfterFunc(bulkDelay, func() { b.locked(func() { control.Contain(b.flush) }) })
 	defer timer.Stop()

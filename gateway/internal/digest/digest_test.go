@@ -1,4 +1,4 @@
-package action
+package digest
 
 import (
 	"bytes"
@@ -13,18 +13,18 @@ func TestADigestIsThatOfTheWholeInAnyPieces(t *testing.T) {
 	_, _ = source.Read(text)
 	for _, size := range []int{1, inlineDigest, inlineDigest + 1, inlineDigest + digestBlock, len(text) - 1, len(text)} {
 		for _, longest := range []int{100, digestBlock, len(text)} {
-			var d digest
+			var d Digest
 			reused := make([]byte, longest)
 			for rest := text[:size]; len(rest) > 0; {
 				n := copy(reused[:1+random.IntN(longest)], rest)
-				d.add(reused[:n])
+				d.Add(reused[:n])
 				rest = rest[n:]
 			}
-			gotSize, got := d.sum()
+			gotSize, got := d.Sum()
 			if want := sha256.Sum256(text[:size]); gotSize != uint64(size) || !bytes.Equal(got, want[:]) {
-				t.Errorf("%d bytes in pieces of up to %d: size %d and digest %x, want %x", size, longest, gotSize, got, want)
+				t.Errorf("%d bytes in pieces of up to %d: size %d and Digest %x, want %x", size, longest, gotSize, got, want)
 			}
-			if d.add(text); d.size != gotSize {
+			if d.Add(text); d.size != gotSize {
 				t.Errorf("%d bytes: what came after the sum was counted", size)
 			}
 		}

@@ -1,4 +1,5 @@
-package action
+// Package digest takes the size and SHA-256 of a stream, on another core if the stream is long.
+package digest
 
 import (
 	"crypto/sha256"
@@ -15,12 +16,13 @@ const (
 	digestQueue  = 4
 )
 
-// digest takes the size and SHA-256 of a stream. Whoever adds to it must call sum.
-type digest struct {
+// Digest is that of one stream. Whoever adds to it must call Sum.
+type Digest struct {
+	// Narrow keeps it from taking memory for speed.
+	Narrow bool
+
 	size uint64
 	hash hash.Hash
-	// narrow keeps it from taking blocks.
-	narrow bool
 	// summed makes it ignore a Read that a channel left behind.
 	summed bool
 
@@ -29,7 +31,8 @@ type digest struct {
 	hashing sync.WaitGroup
 }
 
-func (d *digest) add(p []byte) {
+// Add takes the next bytes. After Sum it does nothing.
+func (d *Digest) Add(p []byte) {
 	if len(p) == 0 || d.summed {
 		return
 	}
@@ -37,7 +40,7 @@ func (d *digest) add(p []byte) {
 		d.hash = sha256.New()
 	}
 	d.size += uint64(len(p))
-	if d.narrow || d.size <= inlineDigest {
+	if d.Narrow || d.size <= inlineDigest {
 		d.hash.Write(p)
 		return
 	}
@@ -62,7 +65,8 @@ func (d *digest) add(p []byte) {
 
 func emptyBlock() *[]byte { return new((*channels.Buffers.Get(digestBlock))[:0]) }
 
-func (d *digest) sum() (uint64, []byte) {
+// Sum returns the size, and the SHA-256 unless the stream is empty.
+func (d *Digest) Sum() (uint64, []byte) {
 	d.summed = true
 	if d.hash == nil {
 		return 0, nil
