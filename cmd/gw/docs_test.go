@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -87,6 +88,7 @@ func TestEveryTestAndLinkInTheDocsExists(t *testing.T) {
 				target = filepath.Join(filepath.Dir(path), link[1])
 			}
 			text, _ := os.ReadFile(target)
+			text = bytes.ReplaceAll(text, []byte("'"), nil) // An anchor leaves apostrophes out.
 			heading := regexp.MustCompile(`(?im)^#+ ` + strings.ReplaceAll(link[2], "-", `\W+`) + `$`)
 			if _, err := os.Stat(target); err != nil || link[2] != "" && !heading.Match(text) {
 				t.Errorf("%s: %s leads nowhere", path, link[0])
