@@ -2,8 +2,12 @@ package sandbox
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/gob"
 	"errors"
+	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -37,7 +41,7 @@ func (v *View) copySetting(name string, row settings.Row) {
 	original, err := settings.Read(path)
 	var cleaned settings.Cleaned
 	if err == nil {
-		cleaned, err = row.Clean(settings.Original{Name: name, Text: original, Folders: []string{v.Plan.Dir, v.Repository.CommonDir}})
+		cleaned, err = v.clean(row, settings.Original{Name: name, Text: original, Folders: []string{v.Plan.Dir, v.Repository.CommonDir}})
 	}
 	if err != nil && !errors.Is(err, fs.ErrPermission) {
 		v.notice("the run starts without %s, because gw cannot take the credentials out of it: %v", v.Short(name), err)
@@ -74,4 +78,35 @@ func (v *View) named(file, name string) string {
 		name = fspath.From(filepath.Dir(file), name)
 	}
 	return v.Abs(name)
+}
+
+// remembered is a cleaned file, with the digest of what it was made from.
+type remembered struct {
+	From    [sha256.Size]byte
+	Cleaned settings.Cleaned
+}
+
+// clean remembers the result for a large file beside the kept home. An agent's state can grow to megabytes.
+func (v *View) clean(row settings.Row, original settings.Original) (settings.Cleaned, error) {
+	const large = 16 << 10
+	program, err := os.Stat("/proc/self/exe")
+	if len(original.Text) < large || err != nil {
+		return row.Clean(original)
+	}
+	// Another version of gw may clean it differently.
+	digest := sha256.New()
+	fmt.Fprintf(digest, "%v %q\n", program.ModTime(), original.Folders)
+	digest.Write(original.Text)
+	from := [sha256.Size]byte(digest.Sum(nil))
+	path := filepath.Join(v.kept, fmt.Sprintf("cleaned-%.8x", sha256.Sum256([]byte(original.Name))))
+	var last remembered
+	if saved, err := os.ReadFile(path); err == nil && gob.NewDecoder(bytes.NewReader(saved)).Decode(&last) == nil && last.From == from && last.Cleaned.Text != nil {
+		return last.Cleaned, nil
+	}
+	cleaned, err := row.Clean(original)
+	var saved bytes.Buffer
+	if err == nil && gob.NewEncoder(&saved).Encode(remembered{from, cleaned}) == nil {
+		_ = os.WriteFile(path, saved.Bytes(), 0o600) // Otherwise the next run cleans it again.
+	}
+	return cleaned, err
 }

@@ -47,7 +47,8 @@ func (m *mounter) protect(fd int, path string, stat unix.Stat_t) error {
 	}
 	place := m.stagedName()
 	var found unix.Stat_t
-	if m.bind(path, place, attrReadOnly) != nil || unix.Stat(place, &found) != nil || found.Dev != stat.Dev || found.Ino != stat.Ino {
+	named := m.bind(path, place, attrReadOnly) == nil && unix.Stat(place, &found) == nil && found.Dev == stat.Dev && found.Ino == stat.Ino
+	if !named {
 		return nil // It has no name that this user can reach.
 	}
 	var file reopened

@@ -55,10 +55,15 @@ func (v *View) Environment(pass []string) Environment {
 			if settings.IsCredential(os.Getenv(strings.Replace(name, "VALUE", "KEY", 1)), value) {
 				env.Set[name] = ""
 			}
-		case !strings.HasPrefix(name, "GIT_CONFIG_KEY_") && settings.IsCredential(name, value) && !(filepath.IsAbs(value) && v.Shows(value) && fspath.Exists(value)):
+		case !strings.HasPrefix(name, "GIT_CONFIG_KEY_") && settings.IsCredential(name, value) && !v.namesShownFile(value):
 			env.Credentials = append(env.Credentials, name)
 		}
 	}
 	slices.Sort(env.Credentials)
 	return env
+}
+
+// namesShownFile reports whether a value is only the path of a file that the run can read anyway.
+func (v *View) namesShownFile(value string) bool {
+	return filepath.IsAbs(value) && v.Shows(value) && fspath.Exists(value)
 }

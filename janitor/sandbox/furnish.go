@@ -69,7 +69,8 @@ func (f furnisher) prepareEntry(path string) error {
 	}
 	// What a run wrote there stays, beneath the mount, if it is of the same kind.
 	wantsDir := e.Kind == own || e.Kind == folder || e.Kind != link && f.lstat(path).is(unix.S_IFDIR)
-	if info, err := os.Lstat(place); err != nil || wantsDir && info.IsDir() || !wantsDir && e.Kind != link && info.Mode().IsRegular() {
+	info, err := os.Lstat(place)
+	if err == nil && (wantsDir && info.IsDir() || !wantsDir && e.Kind != link && info.Mode().IsRegular()) {
 		return nil
 	}
 	return fspath.RemoveAll(place)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -113,6 +114,8 @@ func (m *mounter) addMount(mount Mount) error {
 	attr := attrReadOnly
 	if mount.Writable {
 		attr = 0
+		// It may lie over a hidden folder's cover, and would be frozen in its place.
+		m.toFreeze = slices.DeleteFunc(m.toFreeze, func(path string) bool { return path == mount.Target })
 	}
 	if mount.Source == mount.Target {
 		return bindInView(mount.Source, mount.Target, attr)

@@ -56,6 +56,8 @@ type View struct {
 	resolver
 	readOnly  bool
 	socketDir string
+	// kept is Storage.Kept.
+	kept string
 	// granted are the paths that the user shares on purpose, and shared are those of them that a run may have written.
 	granted, shared []string
 	// sharedBefore is Storage.Shared.
@@ -67,10 +69,10 @@ type View struct {
 	scanned map[string]bool
 }
 
-// NewView plans a run's view. It changes nothing; Furnish prepares the run's own folders for it.
+// NewView plans a run's view. Furnish then prepares the run's own folders for it.
 func NewView(site Site, grants Grants, storage Storage) (*View, error) {
 	v := &View{
-		Site: site, resolver: resolver{}, readOnly: grants.ReadOnly, sharedBefore: storage.Shared,
+		Site: site, resolver: resolver{}, readOnly: grants.ReadOnly, kept: storage.Kept, sharedBefore: storage.Shared,
 		uses: map[string]settings.Use{}, copies: map[string]settingsCopy{}, scanned: map[string]bool{},
 		Plan: &Plan{
 			Entries: systemEntries(), Dir: cmp.Or(site.Folder, site.Home), Home: site.Home,

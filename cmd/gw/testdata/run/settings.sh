@@ -72,9 +72,15 @@ ln -s "$real" $outside/home
 for home in "$real" $outside/home; do HOME=$home exits 0 gw run bash check.sh; done
 same "$(cd && tar -c dotfiles .claude .claude.json .codex | cksum)" "$before"
 
+# A large file is cleaned again when it changes.
+for theme in dark dark light; do
+	jq -n --arg theme $theme '{$theme, primaryApiKey: "hunter2", padding: [range(10000)]}' >~/.claude.json
+	same "$(gw run sh -c 'jq -c "[.theme, .primaryApiKey]" ~/.claude.json')" "[\"$theme\",null]"
+done
+
 # A file that cannot be cleaned is left out, with a word.
 echo '{"primaryApiKey": "hunter2"' >~/.claude.json
-exits 0 gw run test ! -e ~/.claude.json
+exits 0 gw run bash -c 'fails grep hunter2 ~/.claude.json'
 has err 'starts without ~/.claude.json'
 
 # Variables move folders, out of the home too.
