@@ -47,6 +47,14 @@ has err 'is the folder'
 fails env -C /proc gw run grep -q '[s]erve' $daemon/cmdline
 fails env -C ~/sockets/gw gw run touch new
 
+# A file that is given for reading cannot be changed.
+printf 'one\ntwo\nthree\n' >~/lines
+same "$({ read -r; gw run bash -c 'head -n 1; fails chmod 0 /dev/stdin; fails truncate -s 0 /dev/stdin'; cat; } <~/lines)" $'two\nthree'
+
+# Nor does a run share the user's IPC objects.
+queue=$(unshare -Uri sh -c 'ipcmk -Q >/dev/null; ipcs -q | grep -c ^0x; gw run ipcs -q | grep -c ^0x' || true)
+same "$queue" $'1\n0'
+
 # The home, what is above it and /tmp are never a working folder.
 for folder in ~ / /tmp; do
 	exits 0 env -C $folder gw run sh -c 'pwd; test ! -e ~/.netrc'
@@ -56,6 +64,10 @@ done
 
 # A folder that holds the gateway's home, or the runs' homes, shows neither.
 same "$(env -C ~/.local gw run sh -c 'find state -mindepth 2; mv state moved 2>/dev/null; ls')" state
+
+# A tool's login stays hidden in a working folder, unless it is asked for.
+fails env -C ~/.config gw run cat gh/hosts.yml
+env -C ~/.config gw run --expose gh grep -q secret gh/hosts.yml
 
 # A user with no home gets one.
 for home in /nonexistent/gw-test ''; do
