@@ -102,7 +102,7 @@ func TestRunInATerminal(t *testing.T) {
 	const ctrlC, ctrlZ, prompt = "\x03", "\x1a", "prompt> "
 	asEachUser(t, func(t *testing.T, user *runUser) {
 		user.script("setup", "need python3 pkill; serve")
-		if err := os.WriteFile(user.home+"/counter.py", []byte(counter), 0o644); err != nil {
+		if err := os.WriteFile(user.home+"/work/counter.py", []byte(counter), 0o644); err != nil {
 			t.Fatal(err)
 		}
 		o := newOperator(t, user)

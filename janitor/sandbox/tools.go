@@ -164,6 +164,10 @@ func (v *View) followLinks(name string) {
 				v.showProgram(fspath.From(dir, v.lstat(link).target))
 			}
 		}
+		// An agent's skill keeps its keys beside its scripts.
+		if filepath.Base(name) == "skills" {
+			v.coverLogin(filepath.Join(dir, file.Name(), ".env"))
+		}
 	}
 }
 

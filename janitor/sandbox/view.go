@@ -253,12 +253,11 @@ func (v *View) mayBePlanted(path string) bool {
 }
 
 // trusted resolves a name that gw shows unasked. It reports false if the name leads nowhere or to something
-// hidden. A link that a run could have made may lead only to a program.
+// hidden. A link that a run could have made may lead only to what is shown already.
 func (v *View) trusted(name string) (path string, ok bool) {
 	path, links := v.follow(name)
-	found := v.lstat(path)
-	isProgram := found.is(unix.S_IFREG) && found.mode&unix.S_IXOTH != 0
-	return path, found.mode != 0 && !v.isHidden(path) && (isProgram || !slices.ContainsFunc(links, v.mayBePlanted))
+	planted := slices.ContainsFunc(links, v.mayBePlanted) && !v.Plan.Entries.shows(path)
+	return path, v.lstat(path).mode != 0 && !v.isHidden(path) && !planted
 }
 
 func (v *View) addSocketDir(name string) error {

@@ -71,7 +71,7 @@ exits 1 gw run --profile linked touch ran
 has err 'is a link that a run could have made'
 mkdir tools && ln -s ~/.secret tools/program && ln -s ~/lib more-tools && touch ~/lib/file
 PATH=$PATH:$PWD/tools:$PWD/more-tools gw run --profile plain sh -c 'test ! -e ~/.secret && test ! -e ~/lib/file'
-mkdir ~/next
+mkdir ~/next && chmod 755 ~/.secret
 PATH=$PATH:$PWD/tools:$PWD/more-tools env -C ~/next gw run --profile plain sh -c 'test ! -e ~/.secret && test ! -e ~/lib/file'
 exits 1 env -C ~/next gw run --expose "$PWD/config/data" touch ran
 has err 'is a link that a run could have made'

@@ -29,6 +29,7 @@ source ~/dotfiles/aliases
 END
 echo 'greet() { echo hello; }' | put dotfiles/aliases
 echo 'export ACME=hunter2' | put .secrets
+echo hunter2 | put dotfiles/skills/review/.env
 echo hunter2 | tee ~/dotfiles/.env | put tools/server/.env
 echo skill | put dotfiles/skills/review/SKILL.md
 echo instructions | put .claude/CLAUDE.md
