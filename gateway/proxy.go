@@ -38,7 +38,8 @@ func (g *Gateway) openProxy(doors *doors) error {
 	}
 	var listeners []net.Listener
 	if g.Config().Proxy != config.ProxyOff {
-		if listeners, err = g.offerProxy(ca); err != nil {
+		listeners, err = g.offerProxy(ca)
+		if err != nil {
 			return err
 		}
 	}
@@ -86,7 +87,8 @@ func (g *Gateway) listenForProxy() (listener net.Listener, err error) {
 	keptIn := g.options.Home.Path(proxyPortFile)
 	kept, _ := os.ReadFile(keptIn)
 	if address := cmp.Or(g.Config().Proxy, strings.TrimSpace(string(kept))); address != "" {
-		if listener, err = net.Listen("tcp", address); err != nil {
+		listener, err = net.Listen("tcp", address)
+		if err != nil {
 			return nil, fmt.Errorf("the proxy cannot have its port: %w. Active runs may have sent their tokens to the program that has it, "+
 				"so unless you trust that, run `gw runs expire --all`; then free the port, or set another as `proxy` in gw.toml", err)
 		}
@@ -94,7 +96,8 @@ func (g *Gateway) listenForProxy() (listener net.Listener, err error) {
 	}
 	for range 100 {
 		// Below the range that the kernel hands out, so that no connection takes it during a restart.
-		if listener, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", 20000+rand.N(10000))); err == nil {
+		listener, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", 20000+rand.N(10000)))
+		if err == nil {
 			if err := renameio.WriteFile(keptIn, []byte(listener.Addr().String()+"\n"), 0o600); err != nil {
 				return nil, errors.Join(err, listener.Close())
 			}

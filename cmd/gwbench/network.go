@@ -5,6 +5,9 @@ import (
 	"os/exec"
 )
 
+// leanCurl trusts only gw. Otherwise its time would go into reading the system's roots for each connection.
+const leanCurl = `exec curl -sS --fail --http1.1 --cacert "$NODE_EXTRA_CA_CERTS" "$@"`
+
 // caughtRow compares the same curl in a sealed run, told to ignore the proxy variables and told to obey them.
 func caughtRow(b *bench) {
 	a, d := b.newGateway(false)
@@ -22,7 +25,7 @@ func caughtRow(b *bench) {
 		curl := func(noProxy string) side {
 			return b.once(d.pid, prints(int64(work.bytes), func() *exec.Cmd {
 				d.admitted.Add(uint64(work.actions))
-				return w.sealed(append([]string{"curl", "-sS", "--fail", "--http1.1", "--noproxy", noProxy}, work.args...)...)
+				return w.sealed(append([]string{"sh", "-c", leanCurl, "sh", "--noproxy", noProxy}, work.args...)...)
 			}))
 		}
 		sides := b.alternate(curl("*"), curl(""))

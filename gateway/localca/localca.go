@@ -126,7 +126,8 @@ func (ca *CA) Certificate(host string) (*tls.Certificate, error) {
 		return nil, err
 	}
 	leaf := &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: ca.leafKey}
-	if leaf.Leaf, err = x509.ParseCertificate(der); err != nil {
+	leaf.Leaf, err = x509.ParseCertificate(der)
+	if err != nil {
 		return nil, err
 	}
 	if len(ca.leaves) >= maxLeaves {

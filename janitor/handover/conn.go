@@ -116,7 +116,8 @@ func (c *Conn) Receive() (message Message, files []*os.File, err error) {
 			files = append(files, os.NewFile(uintptr(fd), "handover"))
 		}
 	}
-	if _, err = io.ReadFull(c, length[read:]); err == nil {
+	_, err = io.ReadFull(c, length[read:])
+	if err == nil {
 		err = c.readBody(binary.BigEndian.Uint32(length), &message)
 	}
 	if err != nil {

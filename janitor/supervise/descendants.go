@@ -17,8 +17,8 @@ import (
 const (
 	// grace is the time between TERM and KILL.
 	grace = 2 * time.Second
-	// patience is how long processes may outlast KILL before they are given up.
-	patience     = 10 * time.Second
+	// killTimeout is how long processes may outlast KILL before they are given up.
+	killTimeout  = 10 * time.Second
 	maxDescribed = 100
 )
 
@@ -36,7 +36,7 @@ func (k *keeper) endDescendants() {
 		return
 	}
 	// A process may fork between being listed and being killed.
-	for start, wait := time.Now(), tick; time.Since(start) < patience; wait = min(2*wait, time.Second) {
+	for start, wait := time.Now(), tick; time.Since(start) < killTimeout; wait = min(2*wait, time.Second) {
 		k.signalAll(unix.SIGKILL)
 		if k.childlessWithin(wait) {
 			return

@@ -17,9 +17,9 @@ import (
 
 // A helper's role is its argv[0].
 const (
-	keeperName  = "gw-keeper"
-	watcherName = "gw-watcher"
-	witnessName = "gw-witness"
+	keeperName        = "gw-keeper"
+	watcherName       = "gw-watcher"
+	groupListenerName = "gw-witness"
 )
 
 // confinedFlag tells a keeper that it was started in a sandbox's namespaces.
@@ -28,7 +28,7 @@ const confinedFlag = "confined"
 // RunHelper returns at once, unless this process was started as a supervisor's helper: then it does
 // that work and exits. A program that calls New must call it from an init function.
 func RunHelper(watcher func(watch Watch, args []string, files []*os.File)) {
-	if len(os.Args) < 2 || (os.Args[0] != keeperName && os.Args[0] != watcherName && os.Args[0] != witnessName) {
+	if len(os.Args) < 2 || (os.Args[0] != keeperName && os.Args[0] != watcherName && os.Args[0] != groupListenerName) {
 		return
 	}
 	// Otherwise ps would call it "exe".
@@ -49,9 +49,9 @@ func RunHelper(watcher func(watch Watch, args []string, files []*os.File)) {
 	case watcherName:
 		dropInherited()
 		watcher(newWatch(files[0]), os.Args[2:], files[1:])
-	case witnessName:
+	case groupListenerName:
 		dropInherited()
-		testify(files[0])
+		reportSignals(files[0])
 	}
 	os.Exit(0)
 }

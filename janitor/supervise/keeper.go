@@ -70,7 +70,8 @@ func keep(caller, watcher, alarm *os.File, confined *confinement) {
 	}
 	k.job = first.Start
 	k.deadline.extend(k.job.Deadline, time.Now(), proc.Uptime())
-	if k.command, err = launch(k.job, confined); err != nil {
+	k.command, err = launch(k.job, confined)
+	if err != nil {
 		failure, ok := errors.AsType[*StartError](err)
 		if !ok {
 			failure = &StartError{Message: err.Error(), Code: 1}

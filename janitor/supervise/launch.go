@@ -78,7 +78,8 @@ func (j *job) start(attr *syscall.SysProcAttr) (int, error) {
 	path := j.Args[0]
 	if !strings.Contains(path, "/") {
 		var err error
-		if path, err = exec.LookPath(path); err != nil && !errors.Is(err, exec.ErrDot) {
+		path, err = exec.LookPath(path)
+		if err != nil && !errors.Is(err, exec.ErrDot) {
 			return 0, &StartError{Message: fmt.Sprintf("the command %q is not in PATH", j.Args[0]), Code: 127}
 		}
 	}

@@ -43,8 +43,8 @@ func (s *Supervisor) relay(caught chan os.Signal) (stop func()) {
 			sig := sig.(syscall.Signal)
 			s.stopping.Lock()
 			// A stop signal that is handled only now is the one that led to the last stop.
-			if stops := sig == unix.SIGTSTP || sig == unix.SIGTTIN || sig == unix.SIGTTOU; !stops || time.Since(s.woke) > hearing {
-				s.link.send(order{Signal: sig, ToGroup: s.witness != nil && s.witness.saw(sig)})
+			if stops := sig == unix.SIGTSTP || sig == unix.SIGTTIN || sig == unix.SIGTTOU; !stops || time.Since(s.woke) > maxSignalSkew {
+				s.link.send(order{Signal: sig, ToGroup: s.group != nil && s.group.saw(sig)})
 			}
 			s.stopping.Unlock()
 		}

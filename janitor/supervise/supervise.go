@@ -3,14 +3,14 @@
 //
 //	caller ── keeper ── command ── descendants
 //	   ├───── watcher
-//	   └───── witness
+//	   └───── group listener (gw-witness)
 //
 // The caller stands in for the command before its own parent: it passes signals on, and stops and
 // dies as the command does. It can be suspended or killed at any time, so nothing depends on it. The
 // keeper, in a session of its own, holds the deadline and adopts every orphan; for a confined command
 // it is PID 1. It has no access to the gateway. The watcher does, and tells the keeper of extensions
-// and expiry. If either the caller or the watcher dies, the keeper ends the command. The witness tells
-// signals for the whole job from those for the caller alone.
+// and expiry. If either the caller or the watcher dies, the keeper ends the command. The group
+// listener tells signals for the whole job from those for the caller alone.
 //
 // All three are the caller's own program, started again: see RunHelper.
 package supervise
@@ -79,9 +79,9 @@ type Supervisor struct {
 	// networkLine is nil unless the command is confined.
 	networkLine *os.File
 	network     *network.Plan
-	// terminal and witness are nil if there is no controlling terminal.
+	// terminal and group are nil if there is no controlling terminal.
 	terminal *terminal
-	witness  *witness
+	group    *groupListener
 
 	// stopping is held while this process stops, and woke is when it last went on.
 	stopping sync.Mutex
@@ -104,7 +104,8 @@ func (s *Supervisor) startHelpers() error {
 	var keepersLine []*os.File
 	if s.confined {
 		var err error
-		if attr, err = sandbox.KeeperAttr(); err != nil {
+		attr, err = sandbox.KeeperAttr()
+		if err != nil {
 			return err
 		}
 		attr.AmbientCaps = append(attr.AmbientCaps, network.Capabilities...)
@@ -128,14 +129,15 @@ func (s *Supervisor) startHelpers() error {
 	if err != nil {
 		return err
 	}
-	if s.keeper, err = startHelper(keeperName, args, append(theirs[:], keepersLine...), attr); err != nil {
+	s.keeper, err = startHelper(keeperName, args, append(theirs[:], keepersLine...), attr)
+	if err != nil {
 		if s.confined {
 			return sandbox.Forbidden(err)
 		}
 		return err
 	}
 	if s.terminal != nil {
-		s.witness, err = startWitness()
+		s.group, err = startGroupListener()
 	}
 	return err
 }
@@ -163,7 +165,7 @@ func (s *Supervisor) Run(command Command) (*Result, error) {
 	job := &job{Command: command, Confined: s.confined, Network: s.network, SharesGroup: s.terminal != nil}
 	if s.terminal != nil {
 		s.terminal.save()
-		s.witness.listen()
+		s.group.listen()
 	}
 	// Caught before the command starts, and passed on only after the keeper has its job.
 	caught := catch()
@@ -203,8 +205,8 @@ func (s *Supervisor) Close() {
 		s.alarm.Close()
 		s.networkLine.Close()
 	}
-	if s.witness != nil {
-		s.witness.close()
+	if s.group != nil {
+		s.group.close()
 	}
 	if s.terminal != nil {
 		unix.Close(s.terminal.fd)

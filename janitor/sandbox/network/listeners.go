@@ -16,23 +16,18 @@ import (
 // localListeners maps each TCP port that can be reached on a namespace's loopback to an address that reaches
 // it. It asks sock_diag(7), since reading /proc/net/tcp walks the connections of the whole machine.
 func localListeners(diagnostics *netlink.Conn) map[uint16]netip.Addr {
-	// The size of inet_diag_req_v2, and offsets in inet_diag_msg.
-	const requestSize, portAt, addressAt = 56, 4, 8
+	// Offsets in inet_diag_msg.
+	const portAt, addressAt = 4, 8
 	found := map[uint16]netip.Addr{}
 	for _, family := range []struct {
 		number   byte
 		loopback netip.Addr
 	}{{unix.AF_INET6, netip.IPv6Loopback()}, {unix.AF_INET, netip.AddrFrom4([4]byte{127, 0, 0, 1})}} {
-		request := make([]byte, requestSize)
-		request[0], request[1] = family.number, unix.IPPROTO_TCP
-		binary.NativeEndian.PutUint32(request[4:], 1<<unix.BPF_TCP_LISTEN)
-		// It fails for IPv6 where that is switched off.
-		sockets, _ := diagnostics.Execute(netlink.Message{
-			Header: netlink.Header{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: netlink.Request | netlink.Dump}, Data: request,
-		})
+		sockets, _ := listeningSockets(diagnostics, family.number) // It fails for IPv6 where that is switched off.
 		for _, socket := range sockets {
 			address, _ := netip.AddrFromSlice(socket.Data[addressAt:][:family.loopback.BitLen()/8])
-			if address = address.Unmap(); address.IsUnspecified() {
+			address = address.Unmap()
+			if address.IsUnspecified() {
 				address = family.loopback
 			}
 			if address.IsLoopback() || address == handover.Own4 || address == handover.Own6 {
@@ -41,6 +36,16 @@ func localListeners(diagnostics *netlink.Conn) map[uint16]netip.Addr {
 		}
 	}
 	return found
+}
+
+func listeningSockets(diagnostics *netlink.Conn, family byte) ([]netlink.Message, error) {
+	// An inet_diag_req_v2.
+	request := make([]byte, 56)
+	request[0], request[1] = family, unix.IPPROTO_TCP
+	binary.NativeEndian.PutUint32(request[4:], 1<<unix.BPF_TCP_LISTEN)
+	return diagnostics.Execute(netlink.Message{
+		Header: netlink.Header{Type: unix.SOCK_DIAG_BY_FAMILY, Flags: netlink.Request | netlink.Dump}, Data: request,
+	})
 }
 
 // watchResets opens a raw socket that gets the source port of each reset with which the kernel refuses a connection.

@@ -69,16 +69,23 @@ func (n *Network) build() (err error) {
 	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 		return lacks("a network namespace", err, "raise the sysctl user.max_net_namespaces")
 	}
-	if n.namespace, err = os.Open("/proc/thread-self/ns/net"); err != nil {
+	n.namespace, err = os.Open("/proc/thread-self/ns/net")
+	if err != nil {
 		return err
 	}
-	if n.ipv6, err = routeToLoopback(); err != nil {
+	n.ipv6, err = routeToLoopback()
+	if err != nil {
 		return lacks("routes", err, "allow gw the capability net_admin in its own user namespace, as docs/run.md shows")
 	}
-	if n.rules, err = newRules(n.ipv6); err != nil {
+	n.rules, err = newRules(n.ipv6)
+	if err != nil {
 		return lacks("nftables", err, "run `sudo modprobe -a nf_tables nft_tproxy nft_socket`")
 	}
-	if n.diagnostics, err = netlink.Dial(unix.NETLINK_SOCK_DIAG, nil); err != nil {
+	n.diagnostics, err = netlink.Dial(unix.NETLINK_SOCK_DIAG, nil)
+	if err == nil {
+		_, err = listeningSockets(n.diagnostics, unix.AF_INET)
+	}
+	if err != nil {
 		return lacks("socket diagnostics", err, "run `sudo modprobe tcp_diag`")
 	}
 	// A server may use any port. Where /proc/sys is read-only, those below 1024 stay out of reach.
@@ -156,7 +163,8 @@ func (n *Network) offer(role handover.Role, socket syscall.Conn) {
 
 // Enter moves the calling thread, which must be locked, and all that it starts into the network for good.
 func (n *Network) Enter(plan *Plan) error {
-	if <-n.built; n.buildErr != nil {
+	<-n.built
+	if n.buildErr != nil {
 		return n.buildErr
 	}
 	for fd := range 3 {
@@ -195,7 +203,8 @@ func (n *Network) dial(address netip.AddrPort) (conn *net.TCPConn, err error) {
 	go func() {
 		defer close(done)
 		runtime.LockOSThread() // Never unlocked, as in New.
-		if err = n.join(); err == nil {
+		err = n.join()
+		if err == nil {
 			conn, err = net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(address))
 		}
 	}()

@@ -63,10 +63,12 @@ type stage struct {
 
 func newStage(ctx context.Context, screen Screen) (s *stage, err error) {
 	s = &stage{ctx: ctx, screen: screen}
-	if s.binary, err = os.Executable(); err != nil {
+	s.binary, err = os.Executable()
+	if err != nil {
 		return nil, err
 	}
-	if s.folder, err = os.MkdirTemp("", "gw-demo-"); err != nil {
+	s.folder, err = os.MkdirTemp("", "gw-demo-")
+	if err != nil {
 		return nil, err
 	}
 	s.home = home.Dir(s.path("home"))
@@ -138,7 +140,8 @@ func (s *stage) startServers(authorizedKey string) {
 		if err != nil {
 			return err
 		}
-		if s.sshd, err = sshtest.Start(key); err != nil {
+		s.sshd, err = sshtest.Start(key)
+		if err != nil {
 			return err
 		}
 		token := "demo_" + rand.Text()

@@ -66,8 +66,5 @@ func (r *run) concludeGit(context.Context) []string {
 	return r.git.guarded.Conclude(length == 1)
 }
 
-// abandonedGit has nothing to do: watchGit has made the last check, and the next run tells what it found.
-func (w *watched) abandonedGit() {}
-
 // lingerGit waits for the rest of a large folder to be walked.
 func (w *watched) lingerGit() { <-w.git.done }

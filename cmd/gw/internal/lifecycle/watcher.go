@@ -153,7 +153,6 @@ func tend(w *watched, fromCaller *os.File, results chan<- *supervise.Result) {
 	parts.Wait()
 	var concluded bool
 	if decoder.Decode(&concluded) != nil {
-		w.abandonedGit()
 		w.abandonedFiles()
 	}
 }

@@ -60,7 +60,8 @@ func (k *keeper) catch(port string) error {
 		if err != nil {
 			return err
 		}
-		if k.gateway, _, err = handover.Claim(k.t.Context(), dialled, k.runID); err != nil {
+		k.gateway, _, err = handover.Claim(k.t.Context(), dialled, k.runID)
+		if err != nil {
 			return err
 		}
 		k.t.Cleanup(func() { k.gateway.Close() })

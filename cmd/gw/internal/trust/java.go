@@ -68,7 +68,9 @@ func addToStore(store, certificate []byte) []byte {
 	added := [][]byte{certificate}
 	if rest, isJKS := bytes.CutPrefix(store, []byte(jksHeader)); isJKS && len(rest) >= 4+sha1.Size {
 		count, entries = binary.BigEndian.Uint32(rest), rest[4:len(rest)-sha1.Size]
-	} else if added = append(added, plainCertificates(store)...); len(added) == 1 {
+	} else if found := plainCertificates(store); len(found) > 0 {
+		added = append(added, found...)
+	} else {
 		return nil
 	}
 	jks := cryptobyte.NewBuilder(make([]byte, 0, len(store)+4096))

@@ -158,7 +158,8 @@ func (d *Door) claim(keeper *handover.Conn) (*network, error) {
 		return nil, handover.ErrServed
 	}
 	n := newNetwork(d, keeper, message.Claim, caller.GetUid(), settings)
-	if n.claim, err = n.take(networkCost); err != nil {
+	n.claim, err = n.take(networkCost)
+	if err != nil {
 		return nil, err
 	}
 	d.networks[n.runID] = n
