@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"errors"
 	"fmt"
 	"unsafe"
 
@@ -11,10 +10,6 @@ import (
 
 // restrict closes the ways out that namespaces leave open, for this thread and what it starts.
 func restrict(sharesGroup bool) error {
-	// The session's keyring may hold credentials, such as Kerberos tickets. A system may lack or forbid keyrings.
-	if _, err := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0); errors.Is(err, unix.EDQUOT) {
-		return fmt.Errorf("making a keyring: %w; raise the sysctl kernel.keys.maxkeys", err)
-	}
 	scoped, err := scope()
 	if err != nil {
 		return fmt.Errorf("applying Landlock: %w", err)
@@ -48,19 +43,21 @@ func scope() (bool, error) {
 // x32 marks a system call of amd64's third calling convention.
 const x32 = 0x40000000
 
-// conventions lists every way to make the two filtered calls. All are little-endian.
-var conventions = []struct{ arch, ioctl, kill uint32 }{
-	{unix.AUDIT_ARCH_X86_64, 16, 62},
-	{unix.AUDIT_ARCH_X86_64, x32 | 514, x32 | 62},
-	{unix.AUDIT_ARCH_I386, 54, 37},
-	{unix.AUDIT_ARCH_AARCH64, 29, 129},
-	{unix.AUDIT_ARCH_ARM, 54, 37},
-	{unix.AUDIT_ARCH_RISCV64, 29, 129},
-	{unix.AUDIT_ARCH_PPC64LE, 54, 37},
+// conventions lists every way to make the filtered calls. All are little-endian. add_key(2), request_key(2) and
+// keyctl(2) have consecutive numbers.
+var conventions = []struct{ arch, ioctl, kill, addKey uint32 }{
+	{unix.AUDIT_ARCH_X86_64, 16, 62, 248},
+	{unix.AUDIT_ARCH_X86_64, x32 | 514, x32 | 62, x32 | 248},
+	{unix.AUDIT_ARCH_I386, 54, 37, 286},
+	{unix.AUDIT_ARCH_AARCH64, 29, 129, 217},
+	{unix.AUDIT_ARCH_ARM, 54, 37, 309},
+	{unix.AUDIT_ARCH_RISCV64, 29, 129, 217},
+	{unix.AUDIT_ARCH_PPC64LE, 54, 37, 269},
 }
 
-// filter refuses the two ioctls that type into a terminal, and on request any signal to the caller's
-// own process group but the one that Ctrl-Z sends.
+// filter refuses the two ioctls that type into a terminal, the calls on keyrings, and on request any signal to the
+// caller's own process group but the one that Ctrl-Z sends. No namespace keeps a process from its user's keyring,
+// which may hold credentials such as Kerberos tickets.
 func filter(guardGroup bool) error {
 	// Offsets in struct seccomp_data. The kernel reads only the low half of these arguments.
 	var (
@@ -70,6 +67,7 @@ func filter(guardGroup bool) error {
 		second = bpf.LoadAbsolute{Off: 24, Size: 4}
 		allow  = bpf.RetConstant{Val: unix.SECCOMP_RET_ALLOW}
 		refuse = bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)}
+		absent = bpf.RetConstant{Val: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)}
 	)
 	when := func(field bpf.LoadAbsolute, value uint32, then ...bpf.Instruction) []bpf.Instruction {
 		return append([]bpf.Instruction{field, bpf.JumpIf{Val: value, SkipFalse: uint8(len(then))}}, then...)
@@ -77,6 +75,9 @@ func filter(guardGroup bool) error {
 	var program, known []bpf.Instruction
 	for _, c := range conventions {
 		rules := when(call, c.ioctl, append(when(second, unix.TIOCSTI, refuse), when(second, unix.TIOCLINUX, refuse)...)...)
+		for i := range uint32(3) {
+			rules = append(rules, when(call, c.addKey+i, absent)...)
+		}
 		if guardGroup {
 			rules = append(rules, when(call, c.kill, when(first, 0, append(when(second, uint32(unix.SIGTSTP), allow), refuse)...)...)...)
 		}

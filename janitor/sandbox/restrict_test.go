@@ -36,6 +36,12 @@ func TestFilterGuardsTheProcessGroupOnRequest(t *testing.T) {
 					t.Errorf("ioctl %#x: %v", request, err)
 				}
 			}
+			// Without the filter, these arguments are EFAULT or EINVAL.
+			for _, call := range []uintptr{unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_KEYCTL} {
+				if _, _, errno := unix.Syscall(call, 0, 0, 0); errno != unix.ENOSYS {
+					t.Errorf("call %d on keyrings: %v", call, errno)
+				}
+			}
 			if err := unix.IoctlSetInt(-1, unix.TCGETS, 0); !errors.Is(err, unix.EBADF) {
 				t.Errorf("a harmless ioctl: %v", err)
 			}

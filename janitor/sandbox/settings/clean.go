@@ -53,7 +53,12 @@ func cleanLines(o Original) (Cleaned, error) {
 		// npm puts a registry's URL before the key.
 		key := strings.TrimSuffix(setting[:end], ":")
 		key = key[strings.LastIndexAny(key, ":/")+1:]
-		if !isCredentialName(key) || isTrivial(strings.Trim(setting[end:], "= \t\n")) {
+		value := setting[end:]
+		// Java's properties need no space after a colon.
+		if name, rest, found := strings.Cut(setting, ":"); found && !strings.ContainsAny(name, "@/= \t") && isCredentialName(name) {
+			key, value = name, rest
+		}
+		if !isCredentialName(key) || isTrivial(strings.Trim(value, "= \t\n")) {
 			kept.WriteString(line)
 		}
 	}

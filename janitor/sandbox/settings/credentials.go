@@ -10,9 +10,13 @@ import (
 const removed = "gw-removed"
 
 var (
-	// secretWords make a name a credential's wherever they are in it, and lastWords if they end it.
-	secretWords = strings.Fields("token secret secrets password passwd passphrase credential credentials authorization cookie apikey")
-	lastWords   = strings.Fields("key pass pwd auth pat dsn jwt ident bearer extraheader webhook")
+	// secretWords make a name a credential's wherever they are in it, and lastWords if only a stage follows them.
+	secretWords = strings.Fields("token secret secrets password passwd passphrase credential credentials authorization cookie apikey accesskey secretkey privatekey")
+	lastWords   = strings.Fields("key pass pwd auth pat dsn jwt ident bearer extraheader webhook sshpass")
+	// stages tell apart the credentials that a user has for one service.
+	stages = strings.Fields("prod production staging stage dev development test qa live sandbox local personal work old new backup")
+	// secretEndings are credentials, though their last word is plain.
+	secretEndings = []string{"secret id", "webhook url", "hook url"}
 	// plainWords end the name of a setting that is only about a credential.
 	plainWords = strings.Fields("var name names id url uri endpoint command helper provider providers store type limit mode method ttl ms dir")
 	// plainKeys come before "key" in the name of one that is no secret.
@@ -35,8 +39,13 @@ func isCredentialName(name string) bool {
 	if len(words) == 0 || name == "PWD" {
 		return false
 	}
+	for len(words) > 1 && slices.Contains(stages, words[len(words)-1]) {
+		words = words[:len(words)-1]
+	}
 	last := words[len(words)-1]
 	switch {
+	case slices.Contains(secretEndings, strings.Join(words[max(0, len(words)-2):], " ")), strings.HasSuffix(strings.Join(words, ""), "apikeys"):
+		return true
 	case slices.Contains(plainWords, last), last == "key" && len(words) > 1 && slices.Contains(plainKeys, words[len(words)-2]):
 		return false
 	case slices.Contains(lastWords, last), name == "BW_SESSION", strings.HasPrefix(name, "OP_SESSION_"), name == "DOCKER_AUTH_CONFIG":
@@ -110,7 +119,7 @@ func removeTokens(text string) string {
 			if value := rest[1 : 1+span(rest[1:], wordEnds)]; len(value) >= 12 && strings.ContainsAny(value, "0123456789=") && value[0] != '$' {
 				replace(end+1, end+1+len(value), removed)
 			}
-		case strings.HasPrefix(rest, "=") && (word[0] == '-' || i > 0 && (text[i-1] == '?' || text[i-1] == '&')) && isCredentialName(word):
+		case strings.HasPrefix(rest, "=") && isParameter(text[:i], word):
 			if value := rest[1 : 1+span(rest[1:], wordEnds)]; !isTrivial(value) && value[0] != '$' {
 				replace(end+1, end+1+len(value), removed)
 			}
@@ -120,6 +129,14 @@ func removeTokens(text string) string {
 		return text
 	}
 	return out.String() + text[done:]
+}
+
+// isParameter reports whether a word before "=" names a credential in an option, a URL or a connection string.
+func isParameter(before, word string) bool {
+	if word[0] == '-' || strings.HasSuffix(before, "?") || strings.HasSuffix(before, "&") {
+		return isCredentialName(word)
+	}
+	return slices.Contains([]string{"password", "Password", "Pwd", "AccountKey", "SharedAccessKey"}, word)
 }
 
 func isToken(word string) bool {

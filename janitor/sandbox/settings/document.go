@@ -59,7 +59,7 @@ func (c *Cleaned) cleanValue(key string, value any) any {
 	switch value := value.(type) {
 	case document:
 		for name, member := range value {
-			if text, ok := member.(string); ok && isCredentialName(name) && !isTrivial(text) && !isReference(strings.TrimPrefix(text, "Bearer ")) {
+			if isCredentialName(name) && holdsSecret(member) {
 				delete(value, name)
 			} else {
 				value[name] = c.cleanValue(name, member)
@@ -86,6 +86,20 @@ func (c *Cleaned) cleanValue(key string, value any) any {
 		return removeTokens(value)
 	}
 	return value
+}
+
+// holdsSecret takes the value of a key that is named like a credential. A table counts only by its "value", since
+// it may be that of a server or a project with such a name.
+func holdsSecret(value any) bool {
+	switch value := value.(type) {
+	case string:
+		return !isTrivial(value) && !isReference(strings.TrimPrefix(value, "Bearer "))
+	case []any:
+		return slices.ContainsFunc(value, holdsSecret)
+	case document:
+		return holdsSecret(value["value"])
+	}
+	return false
 }
 
 func (c *Cleaned) notePrograms(command string, startsWithProgram bool) {

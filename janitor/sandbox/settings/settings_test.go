@@ -10,14 +10,16 @@ import (
 func TestIsCredential(t *testing.T) {
 	for variable := range strings.FieldsSeq(`GITHUB_TOKEN=x PGPASSWORD=x AWS_SECRET_ACCESS_KEY=x OPENAI_API_KEY=x MYSQL_PWD=x SENTRY_DSN=x npmAuthToken=x
 		x-api-key=x TF_TOKEN_app_terraform_io=x OP_SESSION_me=x GOOGLE_APPLICATION_CREDENTIALS=/a DATABASE_URL=postgres://a:b@c/d
-		PLAIN=ghp_0123456789abcdefghij HOOK=https://a.test/?token=abc`) {
+		PLAIN=ghp_0123456789abcdefghij HOOK=https://a.test/?token=abc API_KEY_PROD=x DB_PASS_STAGING=x SSHPASS=x AWS_ACCESSKEY=x
+		VAULT_SECRET_ID=x SLACK_WEBHOOK_URL=https://a.test/b STORAGE=AccountName=a;AccountKey=b JDBC=jdbc:a://b;password=c`) {
 		if name, value, _ := strings.Cut(variable, "="); !IsCredential(name, value) {
 			t.Errorf("%s passes", variable)
 		}
 	}
 	for variable := range strings.FieldsSeq(`PWD=/a OLDPWD=/a PATH=/a/sk-learn-from-examples/bin GIT_AUTHOR_NAME=x XDG_SESSION_ID=x MAX_OUTPUT_TOKENS=9
 		TOKENIZERS_PARALLELISM=no KEYTIMEOUT=20 always-auth=true PASSWORD_STORE_DIR=/a env_key=X bearer_token_env_var=X GPG_KEY=A1 SSH_ASKPASS=/a
-		REMOTE=ssh://git@host/a DATABASE_URL=postgres://me@host:5432/a npm_config_user_agent=npm npm_package_dependencies_x=1`) {
+		REMOTE=ssh://git@host/a DATABASE_URL=postgres://me@host:5432/a npm_config_user_agent=npm npm_package_dependencies_x=1
+		CACHE_KEY_PROD=a TOKEN_URL_PROD=https://a.test NODE_ENV_TEST=a`) {
 		if name, value, _ := strings.Cut(variable, "="); IsCredential(name, value) {
 			t.Errorf("%s is taken for a credential", variable)
 		}
@@ -33,6 +35,8 @@ var samples = []struct {
 		"@a:registry=https://me:SECRET@a.test/\n//a.test/:_authToken = SECRET\n;_auth=SECRET\n//a.test/:_password=\"SECRET\"\nalways-auth=true\n@token:registry=https://b.test\n",
 		"@a:registry=https://a.test/\nalways-auth=true\n@token:registry=https://b.test\n"},
 	{"yarnrc", cleanLines, "npmScopes:\n  a:\n    npmAuthToken: SECRET\n    npmAlwaysAuth: true\n", "npmScopes:\n  a:\n    npmAlwaysAuth: true\n"},
+	{"properties", cleanLines, "repoPassword:SECRET\nrepoUser:me\nurl=jdbc:a://b;password=SECRET\n", "repoUser:me\nurl=jdbc:a://b;password=gw-removed\n"},
+	{"lists", cleanTOML, "api_keys = ['SECRET']\nauth = {value = 'SECRET'}\n[servers.auth]\ncommand = 'a'\n", "[servers]\n[servers.auth]\ncommand = 'a'\n"},
 	{"pip", cleanLines, "[global]\nindex-url = https://me:SEC@RET@a.test/simple\n", "[global]\nindex-url = https://a.test/simple\n"},
 	{"git", cleanGit,
 		"[credential \"https://a\"] helper = SECRET\n[http]\n\textraHeader = a \\\n SECRET\n\tsslVerify\n[url \"https://x:SECRET@a/\"]\n\tinsteadOf = a:\n[user]\n\tsigningKey = A1\n",

@@ -49,9 +49,11 @@ var table = []group{
 	// Shells, and programs that people install for themselves.
 	{use: Setting, clean: cleanShell, paths: `~/.profile ~/.bashrc ~/.bash_profile ~/.bash_login ~/.bash_logout ~/.bash_aliases
 		$ZDOTDIR/.zshenv $ZDOTDIR/.zprofile $ZDOTDIR/.zshrc $ZDOTDIR/.zlogin $ZDOTDIR/.zlogout ~/.zshenv ~/.cshrc ~/.tcshrc ~/.login
-		$XDG_CONFIG_HOME/fish/config.fish $XDG_CONFIG_HOME/fish/conf.d/*.fish $XDG_CONFIG_HOME/fish/functions/*.fish /etc/environment`},
+		$XDG_CONFIG_HOME/fish/config.fish $XDG_CONFIG_HOME/fish/conf.d/*.fish $XDG_CONFIG_HOME/fish/functions/*.fish /etc/environment
+		~/.bashrc.d/* ~/.zshrc.d/* ~/.profile.d/* ~/.oh-my-zsh/custom/*.zsh /etc/profile.d/*.sh`},
 	{use: Setting, clean: cleanText, paths: `~/.inputrc ~/.editorconfig ~/.vimrc ~/.tmux.conf ~/.tool-versions`},
-	{use: Rebuilt, paths: `$XDG_CONFIG_HOME/fish ~/.bash_completion ~/.vim $XDG_CONFIG_HOME/nvim $XDG_CONFIG_HOME/direnv ~/.curlrc ~/.wgetrc ~/.gdbinit`},
+	{use: Rebuilt, paths: `~/.bashrc.d ~/.zshrc.d ~/.profile.d ~/.bash_completion $XDG_DATA_HOME/bash-completion $XDG_CONFIG_HOME/fish
+		~/.vim $XDG_CONFIG_HOME/nvim $XDG_CONFIG_HOME/direnv ~/.curlrc ~/.wgetrc ~/.gdbinit`},
 	{use: Toolchain, paths: `~/bin ~/.local/bin ~/.local/lib ~/.oh-my-zsh ~/.terminfo ~/.nix-profile ~/.linuxbrew $HOMEBREW_PREFIX
 		~/.asdf $ASDF_DIR $ASDF_DATA_DIR $XDG_DATA_HOME/mise $MISE_DATA_DIR`},
 	{use: Setting, clean: cleanTOML, paths: `$XDG_CONFIG_HOME/mise/config.toml`},

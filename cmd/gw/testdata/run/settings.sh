@@ -27,6 +27,8 @@ fi
 source ~/dotfiles/aliases
 . "$HOME/.secrets"
 END
+echo 'export ACME_KEY_PROD=hunter2' | put .oh-my-zsh/custom/env.zsh
+echo 'export ACME_TOKEN=hunter2 ACME_REGION=eu' | put .bashrc.d/acme
 echo 'greet() { echo hello; }' | put dotfiles/aliases
 echo 'export ACME=hunter2' | put .secrets
 echo hunter2 | put dotfiles/skills/review/.env
@@ -64,6 +66,9 @@ same "$(cat ~/.claude/skills/review/SKILL.md ~/.claude/CLAUDE.md ~/.codex/AGENTS
 same "$(jq -c .mcpServers.acme.env ~/.claude.json)" '{"REGION":"eu"}'
 same "$(node "$(jq -r '.mcpServers.acme.args[0]' ~/.claude.json)")" served
 has ~/.codex/config.toml 'mcp.acme.test'
+has ~/.bashrc.d/acme ACME_REGION=eu
+test ! -e ~/.bashrc.d/planted
+touch ~/.bashrc.d/planted
 for file in .npmrc .claude/skills/review/SKILL.md .claude.json .config/git/config; do echo >>~/$file; done
 END
 # The link is outside the home, as /home is when it leads to another disk.
