@@ -34,6 +34,8 @@ type guard struct {
 	// places are the folders where a repository was found, and triggers the places to check when a path changes.
 	places   map[string]*place
 	triggers map[string]map[string]bool
+	// otherGitDirs are the git folders that have no .git in their paths. Each is true if it is older than the suspects.
+	otherGitDirs map[string]bool
 	// checked is as in a record.
 	checked map[string]bool
 	// originals holds the user's version of each guarded path, which is the zero file if there was none.
@@ -58,7 +60,7 @@ func newGuard(s state, own *record, suspects []*record) *guard {
 		hookState: hookState{map[string]file{}, map[hookVersion]bool{}, map[string]bool{}, map[string]string{}},
 		lent:      map[string]string{}, toolSettings: map[string]bool{}, told: map[finding]bool{},
 	}
-	g.queued, g.closed = map[string]bool{}, map[string]bool{}
+	g.queued, g.closed, g.otherGitDirs = map[string]bool{}, map[string]bool{}, map[string]bool{}
 	maps.Copy(g.toolSettings, own.Settings)
 	maps.Copy(g.lent, own.Lent)
 	return g
@@ -85,6 +87,7 @@ func (g *guard) seed() {
 // conclude does what is left once every place has had its final check.
 func (g *guard) conclude() {
 	g.collectHooks()
+	g.collectStandIns()
 	g.nameToolSettings()
 }
 

@@ -3,6 +3,7 @@ package gitguard
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -42,12 +43,45 @@ func (g *guard) standIns(hidden []string) (mounts []sandbox.Mount, notes []strin
 		for _, path := range paths {
 			standIn, covered := peek(staged+"/"+path), peek(top+"/"+path)
 			nested := slices.ContainsFunc(paths, func(other string) bool { return other != path && fspath.Within(path, other) })
-			if !nested && standIn.exists() && standIn.mode&unix.S_IFMT == covered.mode&unix.S_IFMT {
-				mounts = append(mounts, sandbox.Mount{Source: staged + "/" + path, Target: top + "/" + path})
+			if nested || !standIn.exists() || standIn.mode&unix.S_IFMT != covered.mode&unix.S_IFMT {
+				continue
 			}
+			mount := sandbox.Mount{Source: staged + "/" + path, Target: top + "/" + path}
+			// A checkout must be able to add files to a folder, or the next commit would record them as deleted.
+			if standIn.folder() && g.writable(mount.Target) {
+				mount.Writable = true
+				g.own.StandIns = append(g.own.StandIns, folderStandIn{mount.Target, mount.Source, treeDigest(mount.Source)})
+			}
+			mounts = append(mounts, mount)
 		}
 	}
 	return mounts, notes, nil
+}
+
+// folderStandIn is the copy that a run has in place of a hidden folder, with its treeDigest at the start.
+type folderStandIn struct{ Folder, Copy, Digest string }
+
+// treeDigest changes with any name or content at or below path.
+func treeDigest(path string) string {
+	f, _ := read(path)
+	sum := f.digest()
+	for _, name := range names(path) {
+		sum = digest(sum + name + treeDigest(path+"/"+name))
+	}
+	return sum
+}
+
+// collectStandIns saves the stand-ins in which the run wrote.
+func (g *guard) collectStandIns() {
+	for _, standIn := range g.own.StandIns {
+		if !peek(standIn.Copy).exists() || treeDigest(standIn.Copy) == standIn.Digest {
+			continue
+		}
+		saved := g.asidePath(standIn.Folder, "")
+		if makeFolder(filepath.Dir(saved)) == nil && g.forcing(standIn.Copy, func() error { return os.Rename(standIn.Copy, saved) }) == nil {
+			g.report(finding{Kind: hiddenFolder, Path: standIn.Folder, Saved: saved})
+		}
+	}
 }
 
 // topOf returns the working tree that holds path, if the run can commit there.
@@ -81,9 +115,14 @@ func (g *guard) keepAsStaged(p *place, paths []string) error {
 			}
 		}
 		// A run could have made a list in its folders a link to any file of the user's.
-		var users file
-		if resolved := realPath(list); !g.writable(list) || resolved == list {
-			users, _ = read(resolved)
+		users, _ := read(resolve(list, func(link string) (target string) {
+			if !g.writable(link) {
+				target, _ = os.Readlink(link)
+			}
+			return target
+		}))
+		if !users.regular() {
+			users = file{}
 		}
 		setting := gitconfig.Setting{Key: key, Value: lentFolder + "/" + filepath.Base(start) + "." + name}
 		return errors.Join(appendTo(start+"."+name, users.data+"\n"+lines), appendTo(start+".gw", setting.Text()))

@@ -71,18 +71,21 @@ func (c *check) hooks(settings []gitconfig.Setting, top string) {
 			folder := c.follow(from(base, c.expandHome(setting.Value)))
 			c.dependOn(folder)
 			// Husky's hooks in "_" only call those above it.
-			if filepath.Base(folder) == "_" && peek(folder).folder() {
-				folder = filepath.Dir(folder)
+			switch above := filepath.Dir(folder); {
+			case filepath.Base(folder) != "_" || !peek(folder).folder():
+				folders = append(folders, folder)
+			case onlyForHooks(above):
+				folders = append(folders, above)
+			default:
+				folders = append(folders, above, folder)
 			}
-			folders = append(folders, folder)
 		}
 	}
 	c.place.hookFolders = nil
 	for i, folder := range folders {
-		name := strings.ToLower(filepath.Base(folder))
 		switch {
 		case folder == "" || slices.Contains(folders[:i], folder):
-		case strings.Contains(name, "hook") || strings.Contains(name, "husky"):
+		case onlyForHooks(folder):
 			c.place.hookFolders = append(c.place.hookFolders, folder)
 			c.hookFolder(folder, hookWalk{usual: folder == usual, inEffect: len(folders) == 1})
 		default:
@@ -92,6 +95,12 @@ func (c *check) hooks(settings []gitconfig.Setting, top string) {
 			}
 		}
 	}
+}
+
+// onlyForHooks judges a folder by its name.
+func onlyForHooks(folder string) bool {
+	name := strings.ToLower(filepath.Base(folder))
+	return name == "_" || strings.Contains(name, "hook") || strings.Contains(name, "husky")
 }
 
 // hookWalk says where a file stands among a repository's hooks.

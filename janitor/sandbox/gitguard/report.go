@@ -17,6 +17,8 @@ const (
 	takenSetting
 	movedFile
 	removedHook
+	changedRemote
+	hiddenFolder
 	toolSetting
 )
 
@@ -108,6 +110,10 @@ func describe(findings []finding, most int) (lines []string) {
 			lines = append(lines, fmt.Sprintf("set aside %s, which git could have acted on; it is now %s", f.Path, f.Saved))
 		case removedHook:
 			lines = append(lines, fmt.Sprintf("the hook %s was removed during the run; a copy is at %s", f.Path, f.Saved))
+		case changedRemote:
+			lines = append(lines, fmt.Sprintf("%s changed in %s during the run; check that before you fetch or push", names, f.Path))
+		case hiddenFolder:
+			lines = append(lines, fmt.Sprintf("the hidden %s is unchanged; the run's version of it is at %s", f.Path, f.Saved))
 		case toolSetting:
 			lines = append(lines, "tools' settings changed during the run; review them before you use them: "+names)
 		}

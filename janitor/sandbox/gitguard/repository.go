@@ -34,10 +34,10 @@ type check struct {
 }
 
 // isGitDir takes two of the three parts that git wants for enough, so that a run cannot prepare a repository unseen
-// and complete it later.
+// and complete it later. Without HEAD it also wants git's description, since source code may have such folders too.
 func isGitDir(has func(name string) bool) bool {
 	head, objects, refs := has("HEAD"), has("objects"), has("refs")
-	return head && (objects || refs || has("commondir")) || objects && refs
+	return head && (objects || refs || has("commondir")) || objects && refs && has("description")
 }
 
 func existsIn(folder string) func(string) bool {
@@ -125,6 +125,8 @@ func (c *check) repository(gitDir, top string) {
 		c.vouched = c.vouched && c.oldRepository(common, false)
 	}
 	c.place.gitDir, c.place.common = gitDir, common
+	c.noteGitDir(common)
+	c.noteGitDir(gitDir)
 
 	own := &scope{gitDir: gitDir, top: top, lendTo: common}
 	settings := slices.Concat(c.userSettings(), c.settings(common+"/config", own, 0))

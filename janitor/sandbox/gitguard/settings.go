@@ -113,6 +113,9 @@ func (c *check) cleanSettings(path string, in *scope) []gitconfig.Entry {
 		// Before the end, the change brings another check.
 		return c.cleanSettings(path, in)
 	}
+	if c.final && now.data != was.data {
+		c.nameChangedRemotes(path, kept, was)
+	}
 	if c.final && config.blanked && len(c.live(path)) == 0 {
 		c.tidy(path, was)
 	}
@@ -120,6 +123,24 @@ func (c *check) cleanSettings(path string, in *scope) []gitconfig.Entry {
 		kept = append(kept, gitconfig.Entry{Setting: setting})
 	}
 	return kept
+}
+
+// nameChangedRemotes reports the settings that change where one of the user's remotes leads, or what a push does
+// to it. They run nothing, so they stay, but the user's next push would act on them with the user's credentials.
+func (c *check) nameChangedRemotes(path string, kept []gitconfig.Entry, was file) {
+	original, _ := gitconfig.Parse([]byte(was.data))
+	users, remotes := settingsOf(original), map[string]bool{}
+	for _, entry := range original {
+		if section, remote, _ := entry.Split(); section == "remote" {
+			remotes[remote] = true
+		}
+	}
+	for _, entry := range kept {
+		section, remote, name := entry.Split()
+		if section == "remote" && remotes[remote] && !users[entry.Setting] && slices.Contains([]string{"url", "pushurl", "push", "mirror"}, name) {
+			c.report(finding{Kind: changedRemote, Path: path, Detail: entry.Key})
+		}
+	}
 }
 
 // revert sets a whole file aside, and puts back its last clean version.

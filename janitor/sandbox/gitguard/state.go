@@ -46,6 +46,7 @@ type record struct {
 	// Settings are the tools' settings that Begin saw, with whether they have changed.
 	Settings map[string]bool
 	Covers   []cover
+	StandIns []folderStandIn
 	// Lent is the guard's field of that name, as Begin left it.
 	Lent map[string]string
 	// End and Checked are set if the run ended before the walk did. Checked holds the paths that are clean,

@@ -4,10 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
-
-	"gw/janitor/sandbox/fspath"
 
 	"golang.org/x/sys/unix"
 )
@@ -132,32 +129,23 @@ func (g *guard) enter(path string) (folder *os.File) {
 
 // found takes note of a folder's entry, and reports whether it may make that folder a place.
 func (g *guard) found(parent visit, name string, kind fs.FileMode) bool {
-	top, below, inGitDir := strings.Cut(parent.path+"/", "/.git/")
+	_, below, inGitDir := strings.Cut(parent.path+"/", "/.git/")
 	switch {
 	case kind.IsDir():
 		// A submodule's name may have several parts, so its git folder may lie deep in "modules".
 		towardsGitDir := parent.urgent && inGitDir && below != "" && !isGitDir(existsIn(parent.path))
 		ownSettings := (parent.urgent || parent.path == g.own.Top) && isToolSetting(parent.path, name)
 		g.enqueue(visit{path: parent.path + "/" + name, urgent: towardsGitDir || ownSettings, fresh: parent.fresh})
-	case inGitDir && kind == fs.ModeSymlink && !strings.Contains("/"+below, "/hooks/"):
-		g.checkLink(top, parent.path+"/"+name, parent.fresh)
+	case kind == fs.ModeSymlink:
+		g.checkLink(parent.path+"/"+name, parent.fresh)
 	}
 	if !inGitDir && !kind.IsDir() && isToolSetting(parent.path, name) {
 		g.noteToolSetting(parent.path+"/"+name, parent.fresh)
 	}
-	for _, part := range [...]string{".git", "HEAD", "objects", "refs", "commondir"} {
+	for _, part := range [...]string{".git", "HEAD", "objects", "refs", "commondir", "description"} {
 		if len(name) == len(part) && strings.EqualFold(name, part) {
 			return true
 		}
 	}
 	return false
-}
-
-// checkLink sets aside a new link in a git folder, through which git would read or write somewhere else.
-func (g *guard) checkLink(top, path string, fresh bool) {
-	target, err := os.Readlink(path)
-	// Git itself makes these: one to test the file system, and HEAD under core.preferSymlinkRefs.
-	if err == nil && target != "testing" && !fspath.Within(filepath.Clean(target), "refs") {
-		(&check{guard: g, place: &place{path: top}, vouched: !fresh}).pin(path)
-	}
 }

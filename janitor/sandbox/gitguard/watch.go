@@ -138,7 +138,7 @@ func (g *guard) handleEvents() bool {
 		var kind fs.FileMode
 		if e.folder {
 			kind = fs.ModeDir
-		} else if strings.Contains(path, "/.git/") && peek(path).link() {
+		} else if g.gitDirAbove(path) != "" && peek(path).link() {
 			kind = fs.ModeSymlink
 		}
 		if e.name != "" && g.found(visit{path: e.path, fresh: true}, e.name, kind) {

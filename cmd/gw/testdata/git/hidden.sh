@@ -29,3 +29,14 @@ git checkout -qb differs; git add .env local.key; git commit -qm differs; git ch
 echo other >local.key
 inside 'git checkout -q differs || true; echo four >>file; git commit -qam four; echo five >>file; git add -A; git commit -qm five'
 same "$(git branch --show-current) $(git diff --name-only HEAD~2 HEAD -- . ':!module') $(cat local.key)" 'differs file other'
+
+# A hidden folder is a copy, in which a checkout can add and remove files.
+git checkout -qb adds; echo added >private/added; git add private/added; git rm -q private/link; git commit -qm adds; git checkout -q differs
+inside 'git checkout -q adds; echo six >>file; git commit -qam six; echo work >private/notes'
+same "$(git diff --name-only HEAD~ HEAD -- . ':!module') $(ls private | xargs)" 'file deep link new'
+same "$(cat "$(sed -n "s/.*hidden .*private is unchanged.* is at //p" ~/err)/notes")" work
+
+# The user's list of ignored files is not read through a link that a run could have made.
+echo s3cret >~/key; ln -sf project/list ~/ignored
+inside 'ln -s ~/key list'
+inside 'fails grep -r s3cret /run/gw-run/git'
