@@ -144,16 +144,18 @@ func (g *guard) checkOut(p *place, paths []string, into string) error {
 			_ = makeFolder(into + "/" + entry.path)
 		}
 	}
-	output, err := g.git(p, objects.String(), "cat-file", "--batch=%(objectsize)")
+	output, err := g.git(p, objects.String(), "cat-file", "--batch=%(objectsize) %(objecttype)")
 	rest := string(output)
 	for _, entry := range entries {
 		var header string
 		header, rest, _ = strings.Cut(rest, "\n")
-		size, missing := strconv.Atoi(header)
-		if missing != nil || size >= len(rest) {
+		length, kind, _ := strings.Cut(header, " ")
+		size, malformed := strconv.Atoi(length)
+		if malformed != nil || kind == "missing" || size >= len(rest) {
 			continue
 		}
-		if entry.mode != gitlinkMode {
+		// A run could stage a commit or tree of another repository, named as an alternate, to learn what that holds.
+		if kind == "blob" {
 			err = errors.Join(err, putBelow(into+"/"+entry.path, file{mode: entry.mode, data: rest[:size]}))
 		}
 		rest = rest[size+1:]

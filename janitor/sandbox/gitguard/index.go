@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gw/janitor/sandbox/gitguard/gitconfig"
+	"gw/janitor/sandbox/homes"
 )
 
 // gitTime bounds a git command, which a pipe in place of a file would stop for ever.
@@ -23,16 +24,41 @@ const gitTime = 10 * time.Second
 
 var errNoGit = errors.New("git is not installed")
 
+// findGit returns the first git in the user's PATH that no run could have put there, or "".
+func (g *guard) findGit() string {
+	shared, err := homes.Store(g.state).Shared()
+	if err != nil {
+		return ""
+	}
+	planted := func(path string) bool {
+		for ; len(path) > 1; path = filepath.Dir(path) {
+			if shared[path] {
+				return true
+			}
+		}
+		return false
+	}
+	for _, folder := range filepath.SplitList(g.own.User.Path) {
+		if !filepath.IsAbs(folder) {
+			continue
+		}
+		trusted := true
+		path := resolve(folder+"/git", func(link string) string {
+			trusted = trusted && !planted(link)
+			target, _ := os.Readlink(link)
+			return target
+		})
+		if trusted && !planted(path) && unix.Access(path, unix.X_OK) == nil {
+			return path
+		}
+	}
+	return ""
+}
+
 // git runs a command that reads a repository's index and objects, and none of its settings: for those, git is
 // given an empty common folder.
 func (g *guard) git(p *place, input string, args ...string) ([]byte, error) {
-	program := ""
-	for _, folder := range filepath.SplitList(g.own.User.Path) {
-		path := realPath(from("/proc", folder) + "/git")
-		if program == "" && !g.writable(path) && !g.writable(folder) && unix.Access(path, unix.X_OK) == nil {
-			program = path
-		}
-	}
+	program := g.findGit()
 	if program == "" {
 		return nil, errNoGit
 	}

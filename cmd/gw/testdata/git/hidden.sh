@@ -40,3 +40,9 @@ same "$(cat "$(sed -n "s/.*hidden .*private is unchanged.* is at //p" ~/err)/not
 echo s3cret >~/key; ln -sf project/list ~/ignored
 inside 'ln -s ~/key list'
 inside 'fails grep -r s3cret /run/gw-run/git'
+
+# gw asks git what is tracked, but never a git that a run could have written.
+mkdir tools below
+inside 'hook tools/git "touch $HOME/ran"'
+env -C below PATH="$PWD/tools:$PATH" gw run true
+test ! -e ~/ran
