@@ -97,7 +97,7 @@ func CheckNewest(dir string, head Checkpoint) error {
 	mark, _ := os.ReadFile(lock)
 	var logID string
 	var records uint64
-	if _, err := fmt.Sscan(string(mark), &logID, &records); err != nil || logID != head.LogID || records <= head.Records {
+	if _, err := fmt.Sscanf(string(mark), "%s %d", &logID, &records); err != nil || logID != head.LogID || records <= head.Records {
 		return nil //nolint:nilerr // Without a mark there is nothing to compare.
 	}
 	return fmt.Errorf("%s ends at record %d, but this log had reached record %d: it is an older copy, in which runs that have ended "+

@@ -2,8 +2,10 @@ package audit_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"testing"
 	"time"
 
@@ -65,6 +67,28 @@ func TestNothingIsRecordedWhileAllTheFilesAreAway(t *testing.T) {
 	wantError(t, open(t, dir).Append(started("a", "")).Wait(), "after its run ended")
 }
 
+func TestFilesThatLeaveDuringACommitLoseNoRecord(t *testing.T) {
+	dir, away := t.TempDir(), t.TempDir()
+	var duringCommit func()
+	l := must(audit.Open(audit.Options{Dir: dir, Now: func() time.Time {
+		if do := duringCommit; do != nil {
+			duringCommit = nil
+			do()
+		}
+		return time.Now()
+	}}))
+	write(t, l, created("a"))
+	// mv copies a file to another disk while commits go on, and only then removes it.
+	older := must(os.ReadFile(current(dir)))
+	write(t, l, started("a", ""))
+	duringCommit = func() { move(t, filepath.Join(dir, "audit*"), away) }
+	wantError(t, l.Append(created("b")).Wait(), "restart the gateway")
+	check(t, os.WriteFile(current(away), older, 0o600))
+	move(t, filepath.Join(away, "*"), dir)
+	check(t, l.Close())
+	equal(t, "started", wantOK(t, verifyDir(t, dir)).Started, 1)
+}
+
 func TestAFileThatIsOverwrittenStopsTheLog(t *testing.T) {
 	dir := t.TempDir()
 	l := open(t, dir)
@@ -77,15 +101,20 @@ func TestAFileThatIsOverwrittenStopsTheLog(t *testing.T) {
 }
 
 func TestAnOlderCopyIsNotTakenForTheLog(t *testing.T) {
-	dir := stoppedLog(t, created("a"))
-	older := must(os.ReadFile(current(dir)))
-	l := open(t, dir)
-	write(t, l, expired("a"))
-	check(t, errors.Join(l.Close(), os.WriteFile(current(dir), older, 0o600)))
-	_, err := audit.Open(audit.Options{Dir: dir})
-	wantError(t, err, "it is an older copy")
-	check(t, os.Remove(filepath.Join(dir, audit.LockFile)))
-	write(t, open(t, dir), expired("a"))
+	dir := stoppedLog(t)
+	// One record is enough at any length, whatever its digits.
+	for records := 2; records <= 20; records++ {
+		older, record := must(os.ReadFile(current(dir))), created(strconv.Itoa(records))
+		l := open(t, dir)
+		write(t, l, record)
+		check(t, errors.Join(l.Close(), os.WriteFile(current(dir), older, 0o600)))
+		_, err := audit.Open(audit.Options{Dir: dir})
+		wantError(t, err, fmt.Sprintf("had reached record %d: it is an older copy", records))
+		check(t, os.Remove(filepath.Join(dir, audit.LockFile)))
+		l = open(t, dir)
+		write(t, l, record)
+		check(t, l.Close())
+	}
 }
 
 func TestALockdownOutlivesTheLog(t *testing.T) {

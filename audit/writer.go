@@ -70,6 +70,9 @@ func (w *writer) run() {
 		case <-check.C:
 			if w.failed == nil {
 				w.report(w.keepFiles(true))
+			} else if w.broken != nil && w.misplaced != nil {
+				// The files left during a commit. Only the open one is sure to hold every record.
+				_ = w.keepFiles(true)
 			}
 			w.mark()
 			continue
@@ -93,8 +96,9 @@ func (w *writer) run() {
 	}
 	if len(w.held) > 0 {
 		w.closeErr = fmt.Errorf("%d endings were not recorded: %w", len(w.held), w.failed)
-	} else if w.broken == nil {
-		w.closeErr = w.keepFiles(true)
+	}
+	if w.broken == nil || w.misplaced != nil {
+		w.closeErr = errors.Join(w.closeErr, w.keepFiles(true))
 	}
 	w.mark()
 	close(stopCopying)
