@@ -111,7 +111,7 @@ func Run(ctx context.Context, gw *client.Client, options Options) (Outcome, erro
 	go func() { written <- r.brief.Files.clearUp(r.id()) }()
 	r.finish(ctx, &outcome, watcher)
 	if r.Sealed {
-		outcome.Notes = slices.Concat(outcome.Notes, r.concludeGit(ctx), r.concludeNetwork(ctx), <-written, r.releaseHome(outcome.Ending))
+		outcome.Notes = slices.Concat(outcome.Notes, r.concludeGit(ctx), <-written, r.releaseHome(outcome.Ending))
 	}
 	concluded()
 	if outcome.Ending != nil {

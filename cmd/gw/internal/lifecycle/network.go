@@ -121,6 +121,3 @@ func (w *watched) watchNetwork(ctx context.Context) {
 		}
 	}
 }
-
-// concludeNetwork runs in `gw run` once the run's processes are gone, and returns lines for the summary.
-func (r *run) concludeNetwork(context.Context) []string { return nil }
