@@ -34,7 +34,7 @@ printf '%s\n' root:x:0:0::/root:/bin/bash "user:x:$ORDINARY:$ORDINARY::/home/use
 printf '%s\n' root:x:0: "user:x:$ORDINARY:" >etc/group
 printf '%s\n' '127.0.0.1 localhost' "192.0.2.1 $(echo {api.anthropic,platform.claude,api.openai,auth.openai,chatgpt,github}.com)" >etc/hosts
 echo 'hosts: files dns' >etc/nsswitch.conf
-touch etc/resolv.conf
+touch etc/{fstab,resolv.conf}
 ip link set lo up
 ip address add 192.0.2.1/32 dev lo
 
