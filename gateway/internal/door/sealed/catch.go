@@ -82,7 +82,8 @@ func (c *catcher) settle() {
 	for _, listener := range c.listeners {
 		if raw, err := listener.SyscallConn(); err == nil {
 			_ = raw.Control(func(fd uintptr) {
-				for ctx.Err() == nil && c.acceptOne(int(fd)) == nil {
+				for waiting := true; waiting && ctx.Err() == nil; {
+					waiting = c.acceptOne(int(fd)) == nil
 				}
 			})
 		}
