@@ -84,7 +84,7 @@ var doors = []*door{
 	},
 	{
 		name: "network", recordedAs: gwv1.Door_DOOR_NETWORK, open: sealedCaller,
-		lacks: lacks{"ssh": "an SSH client in the run would need the key", errorFields: textErrors},
+		lacks: lacks{"ssh": "an SSH client in the run would need the key", errorFields: textErrors, lateReasons: onlyBreaksOff},
 	},
 }
 
