@@ -244,12 +244,7 @@ func (v *View) alias(name, path string) {
 
 // mayBePlanted reports whether this run or an earlier one could change a path.
 func (v *View) mayBePlanted(path string) bool {
-	for dir := path; dir != "/"; dir = filepath.Dir(dir) {
-		if v.sharedBefore[dir] {
-			return true
-		}
-	}
-	return fspath.WithinAny(path, v.shared)
+	return fspath.WithinSet(path, v.sharedBefore) || fspath.WithinAny(path, v.shared)
 }
 
 // trusted resolves a name that gw shows unasked. It reports false if the name leads nowhere or to something

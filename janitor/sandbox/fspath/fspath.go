@@ -21,6 +21,16 @@ func WithinAny(path string, dirs []string) bool {
 	return slices.ContainsFunc(dirs, func(dir string) bool { return Within(path, dir) })
 }
 
+// WithinSet is WithinAny for many folders.
+func WithinSet(path string, dirs map[string]bool) bool {
+	for ; len(path) > 1; path = filepath.Dir(path) {
+		if dirs[path] {
+			return true
+		}
+	}
+	return false
+}
+
 // Resolve follows every link in a name. It returns "" for a name that leads nowhere.
 func Resolve(name string) string {
 	if name == "" {

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gw/janitor/sandbox/fspath"
 	"gw/janitor/sandbox/gitguard/gitconfig"
 	"gw/janitor/sandbox/homes"
 )
@@ -30,25 +31,17 @@ func (g *guard) findGit() string {
 	if err != nil {
 		return ""
 	}
-	planted := func(path string) bool {
-		for ; len(path) > 1; path = filepath.Dir(path) {
-			if shared[path] {
-				return true
-			}
-		}
-		return false
-	}
 	for _, folder := range filepath.SplitList(g.own.User.Path) {
 		if !filepath.IsAbs(folder) {
 			continue
 		}
 		trusted := true
 		path := resolve(folder+"/git", func(link string) string {
-			trusted = trusted && !planted(link)
+			trusted = trusted && !fspath.WithinSet(link, shared)
 			target, _ := os.Readlink(link)
 			return target
 		})
-		if trusted && !planted(path) && unix.Access(path, unix.X_OK) == nil {
+		if trusted && !fspath.WithinSet(path, shared) && unix.Access(path, unix.X_OK) == nil {
 			return path
 		}
 	}
