@@ -136,12 +136,16 @@ func (d *Door) forward(w http.ResponseWriter, r *http.Request, conn *proxyConn, 
 		target = r.URL.RequestURI()
 	}
 	request := &gwv1.HttpRequest{Method: r.Method, Headers: headerList(r.Header)}
+	request.Service, request.Path = d.Routes().Choose(func() action.View { return d.Path.Look(who) }, scheme, origin, target)
+	operation := httpadapter.Operation{Request: request, AtBase: !strings.HasPrefix(request.GetPath(), "/")}
+	if operation.AtBase {
+		request.Path = "/" + request.GetPath()
+	}
 	reply := &proxyReply{w: w, r: r}
 	call := &action.Call{
-		Identity: d.withProcess(conn, who), Operation: httpadapter.Operation{Request: request}, RequestID: r.Header.Get(requestIDHeader),
+		Identity: d.withProcess(conn, who), Operation: operation, RequestID: r.Header.Get(requestIDHeader),
 		Traceparent: r.Header.Get("Traceparent"), Open: reply.open, Interrupt: reply.interrupt,
 	}
-	request.Service, request.Path = d.Routes().Choose(func() action.View { return d.Path.Look(who) }, scheme, origin, target)
 	host, _, _ := net.SplitHostPort(origin)
 	switch {
 	case request.GetService() == "":

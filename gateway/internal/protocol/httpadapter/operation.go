@@ -18,7 +18,11 @@ import (
 )
 
 // Operation is a request to an HTTP service.
-type Operation struct{ Request *gwv1.HttpRequest }
+type Operation struct {
+	Request *gwv1.HttpRequest
+	// AtBase is for a request to exactly the service's URL. Its path is / to the rules, and is sent without that slash.
+	AtBase bool
+}
 
 // Channel implements action.Operation.
 func (Operation) Channel() gwv1.Channel { return gwv1.Channel_CHANNEL_HTTP }
@@ -41,6 +45,9 @@ func (o Operation) Plan(rules *policy.Policy, upstream action.Upstream, streams 
 	prepared, err := upstream.(*Service).Prepare(request.Method, request.Target, o.Request.GetHeaders())
 	if err != nil {
 		return nil, err
+	}
+	if o.AtBase {
+		prepared.Target = prepared.Target[1:]
 	}
 	body := streams.Input
 	if body != nil && streams.Reserve != nil && prepared.Header["Content-Encoding"] != nil {

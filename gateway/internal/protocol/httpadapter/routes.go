@@ -33,7 +33,7 @@ func Origin(scheme, authority string) string {
 	return net.JoinHostPort(strings.TrimSuffix(strings.ToLower(host), "."), port)
 }
 
-// Choose finds the service whose URL covers a request, and the path below that URL. The longest prefix
+// Choose finds the service whose URL covers a request, and the rest of the target, which may have no path. The longest prefix
 // wins, but a service that the run's rules name comes before one that they do not. It calls look only
 // if there is a choice.
 func (r Routes) Choose(look func() action.View, scheme, origin, target string) (service, path string) {
@@ -41,9 +41,6 @@ func (r Routes) Choose(look func() action.View, scheme, origin, target string) (
 		rest, covered := strings.CutPrefix(target, route.prefix)
 		if route.scheme != scheme || route.origin != origin || !covered || rest != "" && rest[0] != '/' && rest[0] != '?' {
 			continue
-		}
-		if !strings.HasPrefix(rest, "/") {
-			rest = "/" + rest
 		}
 		if service == "" {
 			service, path = route.service, rest

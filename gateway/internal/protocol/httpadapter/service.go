@@ -21,7 +21,7 @@ func (Protocol) Request(given *gwv1.Action) protocol.Request {
 	if given.GetHttp() == nil {
 		return nil
 	}
-	return Operation{given.GetHttp()}
+	return Operation{Request: given.GetHttp()}
 }
 
 // NewService implements protocol.Protocol.
