@@ -133,6 +133,10 @@ func (c *Config) prepareHeader(headers []*gwv1.Header) (http.Header, error) {
 		}
 	}
 	dropListed(header, connection)
+	// gRPC requires this field of every hop, and servers built on its C library refuse a call without it.
+	if strings.HasPrefix(header.Get("Content-Type"), "application/grpc") {
+		header.Set("Te", "trailers")
+	}
 	return header, nil
 }
 

@@ -70,6 +70,12 @@ func TestCallerCannotSetWhatGwOwns(t *testing.T) {
 	call{headers: headers}.on(open(t, config)).want(t, 200, "[Accept Accept-Encoding User-Agent X-Api-Key] [a b] [gzip] true true")
 }
 
+func TestOnlyAGRPCCallAsksForTrailers(t *testing.T) {
+	service := open(t, upstream(t, true, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header["Te"]) }))
+	call{headers: []string{"Content-Type: application/grpc+proto", "TE: trailers"}}.on(service).want(t, 200, "[trailers]")
+	call{headers: []string{"Content-Type: text/plain", "TE: gzip"}}.on(service).want(t, 200, "[]")
+}
+
 func TestFixedCredentials(t *testing.T) {
 	for _, test := range []struct {
 		config              Config
