@@ -10,7 +10,7 @@ import (
 const (
 	// ballastSize is garbage that may gather before a collection. An action leaves some 10 KB, and on a
 	// heap of a few MB the collector would otherwise run dozens of times a second.
-	ballastSize = 24 << 20
+	ballastSize = 48 << 20
 	// heapCheck is how often TuneHeap looks whether there is memory to give back.
 	heapCheck = 2 * time.Second
 	// largeDrop is how much callers must have released for that to be worth doing while others work.

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,11 +33,13 @@ func SameFile(a, b string) bool {
 
 // IsAt reports whether path still leads to a file. It says yes if it cannot tell.
 func IsAt(file os.FileInfo, path string) bool {
-	now, err := os.Stat(path)
-	if err != nil {
+	// Asking for a file's times would make its next write store new ones, and so slow its sync.
+	var now unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_INO, &now); err != nil {
 		return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR)
 	}
-	return os.SameFile(file, now)
+	was, ok := file.Sys().(*syscall.Stat_t)
+	return ok && was.Ino == now.Ino && was.Dev == unix.Mkdev(now.Dev_major, now.Dev_minor)
 }
 
 // IsAt reports whether path still leads to this file.
