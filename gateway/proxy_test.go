@@ -130,7 +130,10 @@ func TestTheProxyChoosesAServiceByItsWholeURL(t *testing.T) {
 		config += fmt.Sprintf("[http.%s]\nurl = '%s%s'\nsecret = 'api-token'\n", name, upstream.URL, prefix)
 	}
 	f := newFixtureWith(t, gwtest.Options{Config: config}, nil)
-	for path, want := range map[string]string{"/v1/x?a=b": "short GET /x?a", "/v1/administer": "short GET /administer", "/v1/admin/x": "long GET /x"} {
+	for path, want := range map[string]string{
+		"/v1/x?a=b": "short GET /x?a", "/v1/administer": "short GET /administer", "/v1/admin/x": "long GET /x",
+		"/v1": "short GET /", "/v1/": "short GET /", "/v1/admin?a=b": "long GET /?a",
+	} {
 		f.wantText(f.viaProxy("GET", upstream.URL+path, func(r *http.Request) { r.Header.Set("Gw-Request-Id", path) }), "200 "+path+"[] []")
 		f.wantText(f.last().GetService()+" "+f.last().GetTarget(), want)
 	}

@@ -12,10 +12,11 @@ import (
 
 // core is what a reviewer must read to believe promises 1 to 4. docs/architecture.md gives the order.
 var core = []string{
-	"gateway/internal/action", "runstate", "audit", "audit/internal/logfile", "gateway/internal/secrets", "channels/redact", "channels",
+	"gateway/internal/action", "runstate", "audit", "gateway/internal/secrets", "channels/redact", "channels",
 }
 
-const maxCoreLines = 7500
+// The log's format and storage have a bound of their own, so that the core cannot shrink by moving into them.
+const maxCoreLines, maxStorageLines = 7500, 2300
 
 var sharedPackages = []string{"proto/gw/v1", "channels/buffers", "channels/printable", "channels/textfile"}
 
@@ -106,16 +107,29 @@ func TestTheCoreStaysSmallAndNamed(t *testing.T) {
 		if !bytes.Contains(page, []byte("| `"+name+"` |")) {
 			t.Errorf("docs/architecture.md does not name %s", name)
 		}
-		files, _ := filepath.Glob(filepath.Join(projectRoot, name, "*.go"))
-		for _, file := range slices.DeleteFunc(files, func(file string) bool { return strings.HasSuffix(file, "_test.go") }) {
-			text, err := os.ReadFile(file)
-			if err != nil {
-				t.Fatal(err)
-			}
-			total += bytes.Count(text, []byte("\n"))
-		}
+		total += writtenLines(t, name)
 	}
-	if total == 0 || total > maxCoreLines {
+	if total > maxCoreLines {
 		t.Errorf("the core has %d lines, and may have %d", total, maxCoreLines)
 	}
+	if storage := writtenLines(t, "audit/internal/*"); storage > maxStorageLines {
+		t.Errorf("audit/internal has %d lines, and may have %d", storage, maxStorageLines)
+	}
+}
+
+// writtenLines counts the lines, tests aside, of the packages that match a pattern.
+func writtenLines(t *testing.T, pattern string) (lines int) {
+	t.Helper()
+	files, _ := filepath.Glob(filepath.Join(projectRoot, pattern, "*.go"))
+	for _, file := range slices.DeleteFunc(files, func(file string) bool { return strings.HasSuffix(file, "_test.go") }) {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		lines += bytes.Count(text, []byte("\n"))
+	}
+	if lines == 0 {
+		t.Fatalf("%s has no code", pattern)
+	}
+	return lines
 }

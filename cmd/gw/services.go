@@ -123,7 +123,7 @@ func (a *app) listRunServices(ctx context.Context, gw *client.Client, _ []string
 	for _, service := range described.GetServices() {
 		row := serviceJSON{Name: service.GetName(), Channel: service.GetChannel(), Target: service.GetAddress()}
 		if service.GetUser() != "" {
-			row.Target = "ssh://" + service.GetUser() + "@" + row.Target
+			row.Target = row.Channel + "://" + service.GetUser() + "@" + row.Target
 		}
 		if err := out.add(row, row.Name, row.Channel, row.Target); err != nil {
 			return err

@@ -27,11 +27,11 @@ const (
 // approvals are the actions that wait for a person.
 type approvals struct {
 	mu      sync.Mutex
-	waiting map[string]*question
+	waiting map[string]*pending
 	perRun  map[string]int
 }
 
-type question struct {
+type pending struct {
 	// approval is nil until the question has been recorded.
 	approval *gwv1.Approval
 	// answer gets nil for an approval, and otherwise the refusal.
@@ -46,7 +46,7 @@ func (a *action) ask(r *ruling) error {
 	if a.questions > 1 {
 		id += "." + strconv.Itoa(a.questions)
 	}
-	shown, err := a.question(id, r)
+	shown, err := a.buildApproval(id, r)
 	if err != nil {
 		return err
 	}
@@ -80,8 +80,8 @@ func (a *action) ask(r *ruling) error {
 	}
 }
 
-// question is all that will be sent, redacted. A step in mid-stream shows no input: its channel is reading that.
-func (a *action) question(id string, r *ruling) (*gwv1.Approval, error) {
+// buildApproval shows all that will be sent, redacted. A step in mid-stream shows no input: its channel is reading that.
+func (a *action) buildApproval(id string, r *ruling) (*gwv1.Approval, error) {
 	p, question := a.path, r.step.Question()
 	if a.startedAt != 0 {
 		question.Input = NoInput
@@ -112,17 +112,17 @@ func (a *action) question(id string, r *ruling) (*gwv1.Approval, error) {
 	return shown, nil
 }
 
-func (s *approvals) open(actionID, runID string) (*question, error) {
+func (s *approvals) open(actionID, runID string) (*pending, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.waiting == nil {
-		s.waiting, s.perRun = map[string]*question{}, map[string]int{}
+		s.waiting, s.perRun = map[string]*pending{}, map[string]int{}
 	}
 	if s.perRun[runID] >= maxApprovalsPerRun {
 		return nil, gwv1.Errorf(gwv1.Reason_REASON_OVERLOADED, "the limit is %d actions of a run waiting for approval; retry when some have been answered", maxApprovalsPerRun)
 	}
 	s.perRun[runID]++
-	s.waiting[actionID] = &question{answer: make(chan error, 1)}
+	s.waiting[actionID] = &pending{answer: make(chan error, 1)}
 	return s.waiting[actionID], nil
 }
 

@@ -19,13 +19,13 @@ type ruling struct {
 	decision    policy.Decision
 }
 
-func (a *action) rule(settings *settings, service *service, step Step) *ruling {
+func (a *action) newRuling(settings *settings, service *service, step Step) *ruling {
 	profile := settings.Profiles[a.run.Profile()]
 	return &ruling{settings, profile, service, step, step.Describe(), step.Decide(profile.Policy)}
 }
 
-// decide returns nil if the rules allow the step, or ask about it and a person approves. It first
-// stores the ruling in *latest, which holds the ruling of the round before, if there was one.
+// decide returns nil if the rules allow the step, or ask about it and a person approves. It replaces
+// *latest, the ruling from before a reload, whose approval may still count.
 func (a *action) decide(next *ruling, latest **ruling) error {
 	a.mu.Lock()
 	before := *latest
@@ -35,7 +35,7 @@ func (a *action) decide(next *ruling, latest **ruling) error {
 	case policy.Allow:
 		return nil
 	case policy.Ask:
-		if before.approved(next) {
+		if before.approvalCovers(next) {
 			return nil
 		}
 		return a.ask(next)
@@ -44,8 +44,8 @@ func (a *action) decide(next *ruling, latest **ruling) error {
 	}
 }
 
-// approved reports whether a person, in letting r through, has approved just what next would send.
-func (r *ruling) approved(next *ruling) bool {
+// approvalCovers reports whether a person approved r, and next sends the same thing.
+func (r *ruling) approvalCovers(next *ruling) bool {
 	return r != nil && r.decision.Verdict == policy.Ask && r.service == next.service &&
 		r.decision.Command == next.decision.Command && r.decision.Guarded == next.decision.Guarded
 }
@@ -83,9 +83,9 @@ func (a *action) recheck() *gwv1.Error {
 // errStale means that the configuration changed between a decision and its record.
 var errStale = errors.New("the configuration changed")
 
-// recordUnder queues a record that lets bytes leave, if these settings are still in force, and waits
+// recordIfCurrent queues a record that lets bytes leave, if these settings are still in force, and waits
 // until it is durable.
-func (a *action) recordUnder(settings *settings, queue func() (runstate.Admission, *gwv1.Error)) (runstate.Admission, error) {
+func (a *action) recordIfCurrent(settings *settings, queue func() (runstate.Admission, *gwv1.Error)) (runstate.Admission, error) {
 	if err := context.Cause(a.ctx); err != nil {
 		return runstate.Admission{}, err
 	}
@@ -104,10 +104,10 @@ func (a *action) recordUnder(settings *settings, queue func() (runstate.Admissio
 
 // recordStep records a step that is refused, or that the action's start has already admitted.
 func (a *action) recordStep(r *ruling, refusal *gwv1.Error) (runstate.Admission, error) {
-	return wait(a.queueStep(r, refusal)())
+	return wait(a.stepQueuer(r, refusal)())
 }
 
-func (a *action) queueStep(r *ruling, refusal *gwv1.Error) func() (runstate.Admission, *gwv1.Error) {
+func (a *action) stepQueuer(r *ruling, refusal *gwv1.Error) func() (runstate.Admission, *gwv1.Error) {
 	var described gwv1.Attempt
 	a.describe(&described, r, maxLoggedTarget)
 	step := &gwv1.ActionStep{ActionId: a.id[:], Target: described.GetTarget(), Rule: described.GetRule(), Details: described.GetDetails(), Pushed: a.pushed(r)}

@@ -13,13 +13,13 @@ import (
 
 // This file is the seam between the path and the doors.
 
-// MaxInFlightPerRun is the limit on a run's actions, for a door to size its own by.
+// MaxInFlightPerRun is the limit on a run's actions. Doors size their stream limits from it.
 const MaxInFlightPerRun = runstate.MaxFlightsPerRun
 
 // Front is all that a door can do with the path. *Path implements it.
 type Front interface {
 	Execute(context.Context, *Call) (*Outcome, *gwv1.Error)
-	Look(Identity) View
+	ViewOf(Identity) View
 	RefuseCall(caller *gwv1.Caller, what string, cause *gwv1.Error) *gwv1.Error
 	Clean(text string) string
 	Ledger() *quota.Ledger
@@ -52,10 +52,10 @@ type Call struct {
 	Timeout time.Duration
 	// Input is the body or stdin that came with the call.
 	Input []byte
-	// Open connects the action to its caller. The streams' Input follows the call's, and InputSize
-	// counts both. Once ctx ends, no Read or Write may stay blocked.
+	// Open connects the action to its caller. Streams.Input is read after Call.Input, and InputSize
+	// is their total. Once ctx ends, no Read or Write may stay blocked.
 	Open func(ctx context.Context) channels.Streams
-	// Interrupt, if set, is called when the action is cut off, to release such a Read or Write.
+	// Interrupt, if set, is called when the action is cut off, to release a blocked Read or Write.
 	Interrupt func()
 	// Claim, if set, pays for the call's memory in the door, Input included. The action's buffers are added to it.
 	Claim *quota.Claim
@@ -78,8 +78,8 @@ type View struct {
 	Rules *policy.Policy
 }
 
-// Look finds the run of a token or a listener, without asking the fleet.
-func (p *Path) Look(who Identity) View {
+// ViewOf finds the run of a token or a listener, without asking the fleet.
+func (p *Path) ViewOf(who Identity) View {
 	find, key := p.runs.ByToken, who.Token
 	if who.Run != "" {
 		find, key = p.runs.ByID, who.Run

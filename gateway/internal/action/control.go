@@ -33,8 +33,8 @@ func (a *action) Authorize(step Step) error {
 	a.mu.Unlock()
 	// The loop repeats only if the configuration changes on the way.
 	for {
-		ruling := a.rule(a.path.settings.Load(), service, step)
-		// The step would go to the service as it was, which is not the one that the rules and a person now judge.
+		ruling := a.newRuling(a.path.settings.Load(), service, step)
+		// The action is still connected to the old service, but the rules now describe the new one.
 		if ruling.settings.services[Address{service.upstream.Channel(), service.name}] != service {
 			ruling.decision = policy.Decision{Why: "the service changed after the action began; try again"}
 		}
@@ -43,7 +43,7 @@ func (a *action) Authorize(step Step) error {
 			_, _ = a.recordStep(ruling, refusal) // The step is refused whether or not that can be recorded.
 			return refusal
 		}
-		if _, err := a.recordUnder(ruling.settings, a.queueStep(ruling, nil)); !errors.Is(err, errStale) {
+		if _, err := a.recordIfCurrent(ruling.settings, a.stepQueuer(ruling, nil)); !errors.Is(err, errStale) {
 			return err
 		}
 	}

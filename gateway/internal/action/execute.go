@@ -40,8 +40,8 @@ type action struct {
 	whole, step *ruling
 }
 
-// plan is how one configuration would have an action performed.
-type plan struct {
+// prepared is how one configuration would have an action performed.
+type prepared struct {
 	*ruling
 	planned Planned
 	link    Link
@@ -63,7 +63,7 @@ func (p *Path) Execute(ctx context.Context, call *Call) (*Outcome, *gwv1.Error) 
 		defer a.whenCut(call.Interrupt)()
 	}
 
-	var admitted *plan
+	var admitted *prepared
 	var result channels.Result
 	var err error = ErrPanicked
 	a.Contain(func() { admitted, err = a.admit() })
@@ -76,7 +76,7 @@ func (p *Path) Execute(ctx context.Context, call *Call) (*Outcome, *gwv1.Error) 
 }
 
 // admit takes the action as far as its durable start record. Until it returns nil, nothing is sent.
-func (a *action) admit() (*plan, error) {
+func (a *action) admit() (*prepared, error) {
 	var refusal *gwv1.Error
 	a.run, refusal = a.path.Authenticate(a.call.Identity, a.call.RunID)
 	if refusal != nil {
@@ -93,14 +93,14 @@ func (a *action) admit() (*plan, error) {
 	}
 	// The loop repeats only if the configuration changes on the way.
 	for {
-		plan, err := a.plan(a.path.settings.Load())
+		plan, err := a.prepare(a.path.settings.Load())
 		if err != nil {
 			return nil, err
 		}
 		if err := a.decide(plan.ruling, &a.whole); err != nil {
 			return nil, err
 		}
-		plan.link, plan.secret, err = plan.service.connect(a.ctx, a.path)
+		plan.link, plan.secret, err = plan.service.currentLink(a.ctx, a.path)
 		if err != nil {
 			return nil, err
 		}
@@ -133,8 +133,8 @@ func (a *action) enter() error {
 	return nil
 }
 
-// plan has the protocol's adapter read the action as the rules will see it, which is how it will be sent.
-func (a *action) plan(settings *settings) (*plan, error) {
+// prepare has the protocol's adapter read the action as the rules will see it, which is how it will be sent.
+func (a *action) prepare(settings *settings) (*prepared, error) {
 	profile := settings.Profiles[a.run.Profile()]
 	service, err := settings.serviceFor(a.call.Operation, profile.Policy)
 	if err != nil {
@@ -144,28 +144,28 @@ func (a *action) plan(settings *settings) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &plan{ruling: a.rule(settings, service, planned), planned: planned}, nil
+	return &prepared{ruling: a.newRuling(settings, service, planned), planned: planned}, nil
 }
 
 // recordStart admits the action under the configuration that planned it, and waits for the disk.
-func (a *action) recordStart(plan *plan) error {
+func (a *action) recordStart(plan *prepared) error {
 	a.describe(a.attempt, plan.ruling, maxLoggedTarget)
 	start := &gwv1.ActionStarted{
 		Attempt: a.attempt, Secret: plan.secret.Name, SecretVersion: plan.secret.Version, NeedsStop: plan.description.NeedsStop,
 	}
-	admission, err := a.recordUnder(plan.settings, func() (runstate.Admission, *gwv1.Error) {
+	admission, err := a.recordIfCurrent(plan.settings, func() (runstate.Admission, *gwv1.Error) {
 		return a.flight.Admit(start, plan.profile.Budget)
 	})
 	a.startedAt = admission.Time
 	return err
 }
 
-// perform hands the action to its channel, which adds the credential and redacts what comes back.
-func (a *action) perform(plan *plan) (channels.Result, error) {
+// perform hands the action to its channel, which adds any credential and redacts what a service returns.
+func (a *action) perform(plan *prepared) (channels.Result, error) {
 	if timeout := a.call.Timeout; timeout > 0 {
 		defer time.AfterFunc(timeout, func() { a.cut(timedOut(timeout)) }).Stop()
 	}
-	// A start record has room for only some of a push's refs.
+	// The start lists only the first details, so a step records every ref.
 	if len(plan.description.Pushed) > 0 {
 		if _, err := a.recordStep(plan.ruling, nil); err != nil {
 			return channels.Result{}, err

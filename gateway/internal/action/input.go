@@ -19,16 +19,16 @@ const (
 	dialoguePause = 500 * time.Millisecond
 )
 
-// An action pays for its goroutines, its upstream connection and narrow buffers. Wide ones, with an
-// HTTP/2 window to match, are faster for a download, and it gets them while its run has memory to spare.
+// Every action is charged narrowMemory, for its goroutines, its upstream connection and small buffers.
+// It gets larger buffers, which speed up a download, if its run can spare wideMemory.
 const (
 	narrowMemory = 192 << 10
 	wideMemory   = 3 << 20
-	// heldCopies is how many times over the rules and a question keep the input that they read.
+	// Input that is read for the rules or an approval is charged heldCopies times, for its copies.
 	heldCopies = 3
 )
 
-// Windowed is an Operation whose upstream may send so many bytes ahead of the caller, even if its streams are narrow.
+// Windowed is an Operation whose upstream can send Window bytes that nobody has read. The run is charged for them.
 type Windowed interface{ Window() int64 }
 
 // openStreams charges the action to its run, and joins the input that came with the call to any that follows it.
@@ -46,7 +46,7 @@ func (a *action) openStreams() error {
 	a.streams = a.call.Open(a.ctx)
 	a.streams.Narrow, a.streams.Reserve = !a.claim.Spare(wideMemory), a.reserve
 	if a.streams.Input != nil {
-		a.streams.Input = heldInput{a.streams.Input, a}
+		a.streams.Input = chargedInput{a.streams.Input, a}
 	}
 	switch {
 	case a.streams.Input == nil:
@@ -62,16 +62,16 @@ func (a *action) reserve(bytes int) error {
 	return cmp.Or(a.call.Claim, a.claim).Reserve(a.ctx, int64(bytes))
 }
 
-// heldInput pays for the input that is read before the channel has it, since that stays in memory.
-type heldInput struct {
+// chargedInput pays for the input that is read before the channel has it, since that stays in memory.
+type chargedInput struct {
 	source io.Reader
 	action *action
 }
 
-func (h heldInput) Read(p []byte) (int, error) {
-	n, err := h.source.Read(p)
-	if !h.action.meters.watching.Load() {
-		err = cmp.Or(h.action.reserve(heldCopies*n), err)
+func (c chargedInput) Read(p []byte) (int, error) {
+	n, err := c.source.Read(p)
+	if !c.action.meters.watching.Load() {
+		err = cmp.Or(c.action.reserve(heldCopies*n), err)
 	}
 	return n, err
 }
@@ -85,8 +85,8 @@ func (a *action) holdInput(whole []byte) {
 	}
 }
 
-// preview returns the input to show a person, and whether more follows. It stops soon after
-// maxApprovalInput. Unless it does, the action's input is still whole afterwards.
+// preview returns the input to show a person, and whether more follows. Past maxApprovalInput it
+// stops, the input is spent, and the action must be refused.
 func (a *action) preview(how Preview) (shown []byte, more bool, err error) {
 	switch {
 	case how == NoInput:

@@ -31,8 +31,8 @@ func (m *meters) watch(streams channels.Streams) channels.Streams {
 	return streams
 }
 
-// finish puts the sizes and digests in the end record, and lets nothing more reach the caller. If the
-// channel has left a write behind, finish calls cut to release it.
+// finish puts the sizes and digests in the end record, and lets nothing more reach the caller. If a
+// Write is still blocked, the channel broke its contract, and finish calls cut to release it.
 func (m *meters) finish(ended *gwv1.ActionEnded, cut func()) {
 	ended.InputSize, ended.InputDigest = m.input.sum()
 	ended.OutputSize, ended.OutputDigest = m.output.close(cut)

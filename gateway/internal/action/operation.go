@@ -18,7 +18,7 @@ type Operation interface {
 	Service() string
 	// Target is what the log shows if Plan is never reached, or fails.
 	Target() string
-	// Plan parses the operation, for an upstream of its own channel. It sends nothing. If it reads
+	// Plan parses the operation and sends nothing. upstream belongs to this protocol. If it reads
 	// streams.Input, it must rewind it or replace it with a reader of the same bytes. It is called again
 	// if the configuration changes before the action starts. An error that is no *gwv1.Error becomes
 	// invalid_action.
@@ -68,7 +68,7 @@ const (
 	WholeInput Preview = iota
 	// InputSoFar is for a dialogue, whose input has no end before the upstream answers.
 	InputSoFar
-	// NoInput is for input that the details stand for.
+	// NoInput shows none, because the details sum it up.
 	NoInput
 )
 

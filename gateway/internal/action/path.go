@@ -1,7 +1,7 @@
 // Package action is the one path that every action takes, whatever its door and its protocol.
 //
 // execute.go is that path from top to bottom. A door reaches it through call.go, and it reaches a
-// protocol through operation.go. It names no door and no protocol.
+// protocol through operation.go. It branches on no door and no protocol.
 package action
 
 import (

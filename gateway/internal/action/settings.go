@@ -105,8 +105,8 @@ func (s *settings) serviceFor(operation Operation, rules *policy.Policy) (*servi
 	return nil, Invalid("gw.toml has no %s service named %q; %s", gwv1.Word(channel), name, fix)
 }
 
-// connect returns a link that holds the current values of the service's secrets, and the first of those.
-func (s *service) connect(ctx context.Context, p *Path) (link Link, credential secrets.Secret, err error) {
+// currentLink returns a link with the current values of the service's secrets, and its credential, which is the first secret.
+func (s *service) currentLink(ctx context.Context, p *Path) (link Link, credential secrets.Secret, err error) {
 	current, versions := make([]secrets.Secret, 0, 4), make([]uint64, 0, 4)
 	for _, name := range s.secretNames {
 		secret, err := p.secrets.Get(ctx, name)
@@ -143,7 +143,8 @@ func (p *Path) credentials(current []secrets.Secret) Credentials {
 	renew := func(ctx context.Context, name string, exchange func([]byte) ([]byte, error)) error {
 		return p.secrets.Renew(ctx, name, versions[name], exchange, p.SecretRecorder(name, gwv1.SecretChange_SECRET_CHANGE_RENEWED, nil))
 	}
-	return Credentials{Secrets: values, Redactor: p.redactor, Renew: renew, MaxIdle: p.ledger.MaxIdle(len(p.settings.Load().services) - 1)}
+	configured := len(p.settings.Load().services) - 1 // Tunnels have an entry too.
+	return Credentials{Secrets: values, Redactor: p.redactor, Renew: renew, MaxIdle: p.ledger.MaxIdle(configured)}
 }
 
 // SecretRecorder returns the function that records a change of a secret.

@@ -118,7 +118,7 @@ func proxyToken(r *http.Request) string {
 // withProcess adds the caller's PID to an attempt after its run's end, where a reviewer will ask for it.
 // TCP names no process, so that takes a search.
 func (d *Door) withProcess(conn *proxyConn, who action.Identity) action.Identity {
-	if conn.peer != (peer.Socket{}) && d.Path.Look(who).Ended && d.searches.Allow() {
+	if conn.peer != (peer.Socket{}) && d.Path.ViewOf(who).Ended && d.searches.Allow() {
 		who.Caller = proto.CloneOf(who.Caller)
 		who.Caller.Pid = conn.peer.PID()
 	}
@@ -136,7 +136,7 @@ func (d *Door) forward(w http.ResponseWriter, r *http.Request, conn *proxyConn, 
 		target = r.URL.RequestURI()
 	}
 	request := &gwv1.HttpRequest{Method: r.Method, Headers: headerList(r.Header)}
-	request.Service, request.Path = d.Routes().Choose(func() action.View { return d.Path.Look(who) }, scheme, origin, target)
+	request.Service, request.Path = d.Routes().Choose(func() action.View { return d.Path.ViewOf(who) }, scheme, origin, target)
 	operation := httpadapter.Operation{Request: request, AtBase: !strings.HasPrefix(request.GetPath(), "/")}
 	if operation.AtBase {
 		request.Path = "/" + request.GetPath()

@@ -29,7 +29,7 @@ const (
 // intercepts reports whether requests to the origin are a service's. They are unless the run's rules
 // name no service there, and list the host itself as a tunnel.
 func (d *Door) intercepts(who action.Identity, origin string) bool {
-	view := d.Path.Look(who)
+	view := d.Path.ViewOf(who)
 	configured, named := d.Routes().Serves(view, origin)
 	return named || configured && !tunneladapter.Allowed(view, origin)
 }
