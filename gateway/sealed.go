@@ -26,6 +26,7 @@ func (g *Gateway) newSealedDoor(ca *localca.CA) *sealed.Door {
 	door := sealed.New(sealed.Options{
 		Path: g.path, Proxy: g.proxy, Admits: admin.New(admin.Options{Daemon: g}).Admits, AwaitEnd: g.awaitEnd, Record: g.path.Record,
 		Settings: func(runID string) (sealed.Settings, error) { return g.networkSettings(runID, ca) },
+		Stopping: g.stopping,
 	})
 	g.networks.Store(door)
 	return door

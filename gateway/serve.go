@@ -18,6 +18,8 @@ const DrainTime = 5 * time.Second
 // those in flight finish for DrainTime, cuts the rest off, and records its stop.
 func (g *Gateway) Serve(ctx context.Context, ready func()) error {
 	settings := g.Config()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	g.startedAt, g.stopping = time.Now(), ctx
 	release, err := g.claimPaths()
 	if err != nil {
@@ -57,6 +59,7 @@ func (g *Gateway) Serve(ctx context.Context, ready func()) error {
 	select {
 	case <-ctx.Done():
 	case err = <-doors.failed:
+		stop()
 	}
 	g.drain()
 	return err

@@ -302,6 +302,44 @@ func TestTheGatewayRestartsUnderASealedRun(t *testing.T) {
 	})
 }
 
+func TestNewConnectionsWaitWhileActionsInFlightFinish(t *testing.T) {
+	inWorlds(t, func(w *world) {
+		listener, err := net.Listen("tcp", ":80")
+		w.check(err)
+		arrived, finish := make(chan struct{}), make(chan struct{})
+		server := &http.Server{ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(reply http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/slow" {
+				close(arrived)
+				<-finish
+			}
+			fmt.Fprintln(reply, "served", r.URL.Path)
+		})}
+		go func() { _ = server.Serve(listener) }()
+		defer server.Close()
+		w.configure("[profile.default]\ntunnel = ['outside.test:80']\n")
+		w.serve()
+		run := w.startRun("r", "")
+		run.do("curl -sS http://outside.test/slow >slow 2>&1 & slow=$!")
+		select {
+		case <-arrived:
+		case <-time.After(time.Minute):
+			w.Fatal(run.do("cat slow"))
+		}
+
+		w.check(w.daemon.Process.Signal(syscall.SIGTERM))
+		w.await("gw http --run r none GET / 2>&1 | grep shutting_down")
+		run.do(`curl -sS http://outside.test/proxied >proxied 2>&1 &
+			curl -sS --noproxy '*' http://outside.test/caught >caught 2>&1 &
+			sleep 0.5`)
+		close(finish)
+		w.want(run.do("wait $slow; cat slow"), "served /slow")
+		w.check(w.daemon.Wait())
+		w.serve()
+		w.want(run.do("wait; cat proxied caught"), "served /proxied", "served /caught")
+		run.end()
+	}, "ordinary")
+}
+
 func TestOnlyAnAdminOutsideAnyRunHandsOverANetwork(t *testing.T) {
 	inWorlds(t, func(w *world) {
 		w.configure("[profile.default]\n")

@@ -27,16 +27,20 @@ type catcher struct {
 	open map[*net.TCPConn]chan struct{}
 }
 
-// accept serves a listener until ctx ends and the listener is closed.
+// accept serves a listener until ctx ends. It takes no connection after that, and returns when one comes
+// or the listener is closed.
 func (c *catcher) accept(ctx context.Context, listener *os.File) {
 	raw, err := listener.SyscallConn()
 	for err == nil && ctx.Err() == nil {
 		var failure error
 		err = raw.Read(func(fd uintptr) bool {
+			if ctx.Err() != nil {
+				return true
+			}
 			failure = c.acceptOne(int(fd))
 			return !errors.Is(failure, unix.EAGAIN)
 		})
-		if err == nil && failure != nil {
+		if err == nil && failure != nil && ctx.Err() == nil {
 			time.Sleep(retryPause)
 		}
 	}

@@ -164,6 +164,8 @@ func (n *network) takeSockets(ctx context.Context, roles []handover.Role, files 
 			n.serving.Go(func() { n.names.serveUDP(udp) })
 		}
 	}
+	accepting, stopAccepting := context.WithCancel(n.door.Stopping)
+	context.AfterFunc(ctx, stopAccepting)
 	for _, file := range byRole[handover.Proxy] {
 		listener, err := net.FileListener(file)
 		file.Close()
@@ -171,11 +173,12 @@ func (n *network) takeSockets(ctx context.Context, roles []handover.Role, files 
 			return err
 		}
 		n.sockets = append(n.sockets, listener)
+		context.AfterFunc(accepting, func() { listener.Close() })
 		n.serving.Go(func() { _ = n.door.Proxy.ServeRun(listener, n.identity(gwv1.Door_DOOR_PROXY)) })
 	}
 	for _, listener := range byRole[handover.Caught] {
 		n.caught.listeners = append(n.caught.listeners, listener)
-		n.serving.Go(func() { n.caught.accept(ctx, listener) })
+		n.serving.Go(func() { n.caught.accept(accepting, listener) })
 	}
 	return nil
 }

@@ -39,6 +39,9 @@ type Options struct {
 	AwaitEnd func(ctx context.Context, runID string)
 	// Record makes a record durable.
 	Record func(*gwv1.Record) error
+	// Stopping ends when the daemon begins to stop. From then on, a run's new connections queue at its
+	// keeper's listeners for the next gateway, while those already accepted go on.
+	Stopping context.Context
 }
 
 // Door serves the networks of all sealed runs.
