@@ -56,7 +56,8 @@ func TestNoConnectionGoesRoundTheGateway(t *testing.T) {
 		for way, result := range ways {
 			w.want(said, way+": "+result)
 		}
-		w.want(said, `add "outside.test:7000" to the profile's tunnel list`, `add "localhost:7000" to the profile's tunnel list`)
+		const advice = " to the profile's tunnel list in gw.toml and run `gw reload`"
+		w.want(said, `add "outside.test:7000"`+advice, `add "localhost:7000"`+advice)
 		logged := w.actions("tries")
 		w.want(logged, "refused outside.test:7000\n", "refused "+remote4+":7000\n", "refused ["+remote6+"]:7000\n", "refused mail.test:25\n",
 			"refused localhost:7000\n", "refused localhost:3000\n")
@@ -337,6 +338,15 @@ func TestNewConnectionsWaitWhileActionsInFlightFinish(t *testing.T) {
 		w.serve()
 		w.want(run.do("wait; cat proxied caught"), "served /proxied", "served /caught")
 		run.end()
+	}, "ordinary")
+}
+
+func TestAGatewayThatTakesNoNetworkIsToBeRestarted(t *testing.T) {
+	inWorlds(t, func(w *world) {
+		w.configure("[profile.default]\n")
+		w.serve()
+		w.replace(handover.SocketBeside(w.adminSocket()), "")
+		w.want(w.do("! gw run -- true"), "did not take the run's network", "`gw stop && gw init`")
 	}, "ordinary")
 }
 

@@ -107,11 +107,11 @@ func printWayThrough(request policy.Request, change string) {
 	for _, rule := range request.OwnRules() {
 		own = append(own, strconv.Quote(rule))
 	}
-	advice := "To let it through, put " + strings.Join(own, ", ") + " in the profile's allow list"
+	advice := "To let it through, put " + strings.Join(own, ", ") + " in the profile's allow list in gw.toml"
 	if change != "" {
 		advice += " and, since ask beats allow, " + change
 	}
-	fmt.Println(advice + ".")
+	fmt.Println(advice + ". Then run `gw reload`.")
 }
 
 func newPolicySuggestCommand(a *app) *cobra.Command {

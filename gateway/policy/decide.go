@@ -124,7 +124,7 @@ func (j *Judgement) Decision(ownRule func(part int) string, unread error) Decisi
 			why += ", as " + unread.Error()
 		}
 		if own := ownRule(j.unmatched); len(own) <= maxQuotedRule {
-			why += fmt.Sprintf("; add %q to the profile's allow list", own)
+			why += fmt.Sprintf("; add %q to the profile's allow list in gw.toml and run `gw reload`", own)
 		}
 		return Decision{Why: why}
 	case j.unmatched >= 0 || j.asked != nil:

@@ -151,7 +151,7 @@ func (r *run) fitVariables(view *sandbox.View) (notices []string) {
 		notices = append(notices, fmt.Sprintf("the run starts without the variables that hold a secret of gw's: %s", names))
 	}
 	if names := lacking(env.Credentials, r.removeEnv); names != "" {
-		notices = append(notices, fmt.Sprintf("the run starts without the variables that look like credentials: %s. To keep one, add its name to the profile: pass_env = [%q]",
+		notices = append(notices, fmt.Sprintf("the run starts without the variables that look like credentials: %s. To keep one, add its name to the profile in gw.toml and run `gw reload`: pass_env = [%q]",
 			names, strings.Split(names, ", ")[0]))
 	}
 	if names := lacking(env.Sockets, sandbox.SessionVariables); names != "" {

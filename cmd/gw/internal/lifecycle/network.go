@@ -40,7 +40,7 @@ func (r *run) prepareNetwork(ctx context.Context) error {
 	layout, err := handOver(ctx, r.AdminSocket, r.id(), line)
 	if err != nil {
 		line.Close()
-		return fmt.Errorf("the gateway did not take the run's network: %w; after an upgrade, restart it", err)
+		return fmt.Errorf("the gateway did not take the run's network: %w; after an upgrade, restart it with `gw stop && gw init`", err)
 	}
 	go func() {
 		defer line.Close()

@@ -18,4 +18,5 @@ for ending in 'kill $!; wait; sleep 0.2' true; do
 done
 
 exits 77 gw run -- gw http api POST /other
+has err 'add "api POST /other" to the profile.s allow list in gw.toml and run `gw reload`'
 fails grep 'waiting for approval' err

@@ -210,6 +210,6 @@ func (n *network) recordMissed(port uint16) {
 	_, _ = n.door.Path.Execute(context.Background(), &action.Call{
 		Identity: n.identity(gwv1.Door_DOOR_NETWORK), Operation: tunneladapter.Operation{Address: address},
 		Objection: gwv1.Errorf(gwv1.Reason_REASON_POLICY_DENIED,
-			"a run has its own loopback, where nothing listened on this port; to reach the host's, add %q to the profile's tunnel list", address),
+			"a run has its own loopback, where nothing listened on this port; to reach the host's, add %q to the profile's tunnel list in gw.toml and run `gw reload`", address),
 	})
 }

@@ -57,12 +57,12 @@ func (r Request) Judge(rules *policy.ServiceRules) policy.Decision {
 		return policy.Decision{Verdict: policy.Allow, Rule: x.Text}
 	}
 	if rules.AnyHost(func(host string) bool { return canonicalHost(host) == r.host }) {
-		return policy.Decision{Why: fmt.Sprintf("%s is the host of a configured service, which no wildcard covers; use the service, or add %q to the profile's tunnel list", r.host, r.OwnRules()[0])}
+		return policy.Decision{Why: fmt.Sprintf("%s is the host of a configured service, which no wildcard covers; use the service, or add %q to the profile's tunnel list in gw.toml and run `gw reload`", r.host, r.OwnRules()[0])}
 	}
 	if x := find(formWild); x != nil {
 		return policy.Decision{Verdict: policy.Allow, Rule: x.Text, Guarded: true}
 	}
-	return policy.Decision{Why: fmt.Sprintf("no service or tunnel covers this host; add %q to the profile's tunnel list to reach it without a credential", r.OwnRules()[0])}
+	return policy.Decision{Why: fmt.Sprintf("no service or tunnel covers this host; to reach it without a credential, add %q to the profile's tunnel list in gw.toml and run `gw reload`", r.OwnRules()[0])}
 }
 
 // Host implements policy.Grammar.
