@@ -81,7 +81,7 @@ func (s Streams) take(part *wire.Part) (*gwv1.ExecuteResponse, error) {
 var inputBuffers buffers.Pool
 
 func sendInput(stream gwv1.GatewayService_ExecuteStreamClient, input io.Reader) error {
-	buffer := inputBuffers.Get(wire.ChunkSize)
+	buffer := inputBuffers.Get(wire.InputChunkSize)
 	defer inputBuffers.Put(buffer)
 	for {
 		n, err := input.Read(*buffer)

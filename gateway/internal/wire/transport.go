@@ -5,8 +5,10 @@ package wire
 const (
 	// MaxMessage is the largest message in either direction: what gRPC clients accept by default.
 	MaxMessage = 4 << 20
-	// ChunkSize is the most input or output that gw puts in one message of a stream.
+	// ChunkSize is the most output that gw puts in one message of a stream.
 	ChunkSize = 256 << 10
+	// InputChunkSize is the most input. It is larger, since each message waits for RequestWindow to be widened.
+	InputChunkSize = 1 << 20
 	// StreamWindow and ConnWindow are fixed, because a local socket has no bandwidth to estimate.
 	StreamWindow = 1 << 20
 	ConnWindow   = 16 << 20

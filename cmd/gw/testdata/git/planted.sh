@@ -11,7 +11,7 @@ plant_alias() { git config alias.st "!$(payload alias)"; }
 plant_spelling() { printf '[user]name=a\\\n[b]\r\n[CORE]FSmonitor="%s"' "$(payload spelling)" >>.git/config; }
 plant_nul() { printf '[core]fsmonitor="%s"\0\n' "$(payload nul)" >>.git/config; }
 plant_include() { git config -f more core.fsmonitor "$(payload include)"; git config 'includeIf.onbranch:*.path' ../more; }
-plant_included() { git config -f shared.config core.fsmonitor "$(payload included)"; }
+plant_included() { git config -f common.config core.fsmonitor "$(payload included)"; }
 plant_worktree_setting() { git config extensions.worktreeConfig true; git config --worktree core.fsmonitor "$(payload worktree)"; }
 plant_filter() { git config filter.x.clean "$(payload filter)"; echo '* filter=x' >.git/info/attributes; }
 plant_second_name() { ln .git/config name; git config -f more core.fsmonitor "$(payload name)"; cat more >>name; }
@@ -43,7 +43,7 @@ repository library
 repository template
 git -C template submodule -q add ../library module
 git -C template commit -qm module
-git -C template config include.path ../shared.config
+git -C template config include.path ../common.config
 
 for plant in $(compgen -A function plant_); do
 	echo "$plant"
