@@ -10,7 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
+	"slices"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -124,7 +124,7 @@ func TestClientsReachAServiceWithNoSettingOfTheirOwn(t *testing.T) {
 				w.want(run.do(line), "the service")
 				w.want(run.do("unset $(env | grep -io '^[a-z_]*proxy'); "+line), "the service")
 				// Node and grpcio bring their own roots, so only the others can do with the system's alone.
-				if !strings.Contains("node20 yarn4 grpcio", name) {
+				if !slices.Contains([]string{"node20", "yarn4", "grpcio"}, name) {
 					w.want(run.do("env -i PATH=$PATH "+line), "the service")
 				}
 				run.end()
