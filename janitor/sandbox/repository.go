@@ -71,11 +71,14 @@ func readPointer(file, prefix string) string {
 	return fspath.Resolve(fspath.From(filepath.Dir(file), name))
 }
 
-// addRepository shows the rest of the working tree read-only, or git would take its files for deleted.
+// addRepository shows a working tree that is not shared read-only, or git would take its files for deleted.
 func (v *View) addRepository() {
 	repo := v.Repository
 	if repo.Top != "" && !v.Plan.Entries.shows(repo.Top) {
 		v.Plan.Entries[repo.Top] = entry{Kind: readOnly}
+		if repo.CommonDir != "" && !v.readOnly {
+			v.notice("the rest of %s is read-only, so git cannot switch branches or merge in this run; to let it, pass --write %[1]s", v.Short(repo.Top))
+		}
 	}
 	if repo.stranger != "" && !v.Plan.Entries.shows(repo.stranger) {
 		v.notice("git will not work here, because %s does not point back to this working tree; if it belongs to it, pass --write %[1]s", v.Short(repo.stranger))

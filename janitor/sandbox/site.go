@@ -25,7 +25,9 @@ type Site struct {
 	// Current is the caller's current folder.
 	Current string
 	// Folder is the working folder. It is Current, or empty if that cannot be shared with a run.
-	Folder     string
+	Folder string
+	// Root is what the run may write: Folder, or the top of the working tree around it.
+	Root       string
 	Repository Repository
 	Home       string
 	// homeName is how HOME spells Home.
@@ -36,8 +38,9 @@ type Site struct {
 	sockets func() []string
 }
 
-// Locate finds the site for a run that this process starts. otherRuns says that the user may have other live runs.
-func Locate(otherRuns bool) (Site, error) {
+// Locate finds the site for a run that this process starts. otherRuns says that the user may have other live runs, and
+// shared returns the paths that earlier runs could change.
+func Locate(otherRuns bool, shared func() (map[string]bool, error)) (Site, error) {
 	current, err := unix.Getwd()
 	if err != nil {
 		return Site{}, fmt.Errorf("cannot tell the working directory (%w); change to another", err)
@@ -53,10 +56,26 @@ func Locate(otherRuns bool) (Site, error) {
 	if account, err := user.Current(); err == nil {
 		s.homes = append(s.homes, fspath.Resolve(account.HomeDir))
 	}
-	if !s.tooWide(current) {
-		s.Folder, s.Repository = current, s.findRepository(current)
+	if s.tooWide(current) {
+		return s, nil
 	}
-	return s, nil
+	s.Folder, s.Repository = current, s.findRepository(current)
+	s.Root, err = s.findRoot(shared)
+	return s, err
+}
+
+// findRoot returns the top of the working tree, since git cannot switch branches or merge in a part of one.
+func (s Site) findRoot(shared func() (map[string]bool, error)) (string, error) {
+	top := s.Repository.Top
+	if top == s.Folder || !isGitDir(s.Repository.CommonDir) {
+		return s.Folder, nil
+	}
+	before, err := shared()
+	// A run that had only a folder below the top may have removed a .git there, to get the repository around it.
+	if fspath.WithinSet(s.Folder, before) && !fspath.WithinSet(top, before) {
+		return s.Folder, err
+	}
+	return top, err
 }
 
 func isKernels(path string) bool {
@@ -72,7 +91,7 @@ func (s Site) tooWide(dir string) bool {
 
 // Writable lists what a run at this site can change, unless its profile is read-only.
 func (s Site) Writable() (paths []string) {
-	for _, path := range []string{s.Folder, s.Repository.CommonDir} {
+	for _, path := range []string{s.Root, s.Repository.CommonDir} {
 		if path != "" && !fspath.WithinAny(path, paths) {
 			paths = append(paths, path)
 		}

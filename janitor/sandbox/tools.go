@@ -84,7 +84,7 @@ func (v *View) addSearchPath() (folders []string) {
 func (v *View) coverLogin(name string) {
 	path, ok := v.trusted(name)
 	asked := slices.ContainsFunc(v.granted, func(granted string) bool {
-		return fspath.Within(granted, path) || granted != v.Folder && fspath.Within(path, granted)
+		return fspath.Within(granted, path) || granted != v.Root && fspath.Within(path, granted)
 	})
 	if ok && !asked && v.Plan.Entries.shows(path) {
 		v.Plan.Hidden = append(v.Plan.Hidden, path)

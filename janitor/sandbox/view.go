@@ -140,7 +140,8 @@ func (v *View) addOwnFolders(storage Storage) {
 	v.Plan.Entries[v.Home] = entry{Kind: own, Source: filepath.Join(storage.Kept, "home")}
 	v.alias(v.homeName, v.Home)
 	if v.Folder != "" {
-		v.uses[v.Folder] = settings.Cache // Its mount point stays for the next run.
+		// The mount point stays for the next run.
+		v.uses[v.Folder], v.uses[v.Root] = settings.Cache, settings.Cache
 	}
 	if slices.Contains(temporaryFolders, v.Current) {
 		v.Plan.Dir = v.Current

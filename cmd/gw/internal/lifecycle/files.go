@@ -36,14 +36,14 @@ func (r *run) locate() (seal *gwv1.Seal, err error) {
 		return nil, err
 	}
 	r.keptDir = string(store)
-	if r.site, err = sandbox.Locate(store.HasLiveRuns()); err != nil {
+	if r.site, err = sandbox.Locate(store.HasLiveRuns(), store.Shared); err != nil {
 		return nil, err
 	}
 	seal = &gwv1.Seal{FreshHome: r.Files.Fresh}
 	for _, path := range r.site.Writable() {
 		seal.Writable = append(seal.Writable, []byte(path))
 	}
-	if repo := r.site.Repository; repo.Top != "" && repo.Top != r.site.Folder {
+	if repo := r.site.Repository; repo.Top != "" && repo.Top != r.site.Root {
 		seal.Exposed = append(seal.Exposed, []byte(repo.Top))
 	}
 	add := func(to *[][]byte, flag string, patterns []string) error {

@@ -23,9 +23,36 @@ echo staged >~/trees/two/new && git -C ~/trees/two add new
 edit='same "$(git status --short)" ""; echo more >>file; git commit -qam more; same "$(git show --format= --name-status)" "M	sub/file"'
 for folder in app/sub trees/one/sub app/lib/sub; do
 	cd ~/$folder
-	quiet "$edit; fails touch ../top"
+	quiet "$edit"
 	same "$(git log -1 --format=%s)" more
+	quiet 'git checkout -qb "feat$RANDOM"; echo feat >>../top; git commit -qam feat; git checkout -q -; fails grep feat ../top; git merge -q -'
+	same "$(git status --short . ../top; tail -n 1 ../top)" feat
 done
+
+# The record names the top, and git is guarded from there.
+cd ~/secret/sub
+exits 0 gw run sh -c 'git init -q ../inner; git -C ../inner config core.fsmonitor planted; echo $GW_RUN_ID'
+fails git -C ../inner config core.fsmonitor
+gw runs show --json "$(cat out)" >out
+has out "\"writable\":\[\"$HOME/secret\"\],\"exposed\":\[\]"
+rm -rf ../inner
+
+# A login that the repository holds stays hidden.
+echo 'machine example.com password hunter2' >../netrc && ln -s secret/netrc ~/.netrc
+gw run test ! -s ../netrc 2>/dev/null
+rm ../netrc ~/.netrc
+
+# No run gets the next one a wider folder: not by core.worktree, a pointer, or the removal of its .git.
+git init -q ~/outer && git init -q ~/outer/inner && mkdir ~/outer/inner/sub && cd ~/outer/inner/sub
+for plant in 'git config core.worktree ~/outer' 'echo "gitdir: $HOME/outer/.git" >.git' 'rm -f .git; mv ../.git ../old'; do
+	gw run sh -c "$plant" 2>/dev/null
+	exits 0 gw run sh -c 'touch ~/outer/escaped; true'
+	test ! -e ~/outer/escaped
+done
+has err 'rest of ~/outer is read-only.*--write ~/outer'
+gw run --write ~/outer true 2>/dev/null
+gw run touch ~/outer/asked 2>/dev/null
+test -e ~/outer/asked
 
 # Worktrees out of sight survive whatever git does to them.
 for folder in app trees/one; do
