@@ -76,7 +76,7 @@ func (a *app) superviseRun(ctx context.Context, options lifecycle.Options) (resu
 	}
 	defer gw.Close()
 	if dir, err := a.home(); err == nil {
-		options.Files.JanitorDir = dir.Path("janitor")
+		options.Files.GatewayHome, options.Files.JanitorDir = string(dir), dir.Path("janitor")
 	}
 	outcome, err := lifecycle.Run(ctx, gw, options)
 	tellOutcome(ctx, gw, outcome)

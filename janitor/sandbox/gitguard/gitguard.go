@@ -24,6 +24,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gw/janitor/sandbox"
+	"gw/janitor/sandbox/fspath"
 )
 
 // The survey before the start is bounded, so that a large folder costs no more than a small one.
@@ -45,6 +46,8 @@ type Options struct {
 	Top string
 	// Hidden are the paths that the view covers.
 	Hidden []string
+	// GatewayHome is the gateway's own folder. If it is hidden, the guard keeps out of it, as it does of Kept.
+	GatewayHome string
 }
 
 // Run is a guarded run, as the process that starts it knows it.
@@ -70,6 +73,10 @@ func Begin(options Options) (_ *Run, err error) {
 		}
 	}()
 	own := &record{ID: options.ID, Start: coarseNow(), Writable: options.Writable, Top: options.Top, User: currentUser()}
+	own.Excluded = []string{options.Kept}
+	if fspath.WithinAny(options.GatewayHome, options.Hidden) {
+		own.Excluded = append(own.Excluded, options.GatewayHome)
+	}
 	others, untold := run.state.recover()
 	if run.Lock, err = run.state.create(own.ID); err != nil {
 		return nil, err
@@ -125,7 +132,7 @@ func (s state) finish(over []*record) {
 		// The earliest of the runs that had the same folders answers for them all.
 		own := *slices.MinFunc(over, func(a, b *record) int { return cmp.Compare(a.Start, b.Start) })
 		alike := func(r *record) bool {
-			return r.End != 0 && own.End != 0 && slices.Equal(r.Writable, own.Writable) || r.ID == own.ID
+			return r.End != 0 && own.End != 0 && slices.Equal(r.Writable, own.Writable) && slices.Equal(r.Excluded, own.Excluded) || r.ID == own.ID
 		}
 		for _, r := range over {
 			if alike(r) {

@@ -91,7 +91,7 @@ func (g *guard) conclude() {
 	g.nameToolSettings()
 }
 
-func (g *guard) writable(path string) bool { return fspath.WithinAny(path, g.own.Writable) }
+func (g *guard) writable(path string) bool { return g.own.canWrite(path) }
 
 // never is later than any change.
 const never = math.MaxInt64
@@ -117,7 +117,7 @@ func (g *guard) old(path string) bool {
 // live returns the runs whose commands may still be writing at path, the guard's own among them.
 func (g *guard) live(path string) []*record {
 	return slices.DeleteFunc(g.state.records(), func(r *record) bool {
-		if r.End != 0 || !fspath.WithinAny(path, r.Writable) || r.ID == g.own.ID {
+		if r.End != 0 || !r.canWrite(path) || r.ID == g.own.ID {
 			return r.ID != g.own.ID || g.final
 		}
 		held, err := lock(g.state.run(r.ID), unix.LOCK_EX|unix.LOCK_NB)

@@ -38,6 +38,8 @@ const (
 type record struct {
 	ID       string
 	Writable []string
+	// Excluded are gw's own folders, which the run cannot change even if they lie in a writable one.
+	Excluded []string
 	Top      string
 	Start    int64
 	User     user
@@ -55,9 +57,13 @@ type record struct {
 	Checked map[string]bool
 }
 
+func (r *record) canWrite(path string) bool {
+	return fspath.WithinAny(path, r.Writable) && !fspath.WithinAny(path, r.Excluded)
+}
+
 // mayHaveWritten reports whether what is at path may be this run's unchecked work.
 func (r *record) mayHaveWritten(path string) bool {
-	return fspath.WithinAny(path, r.Writable) && !r.Checked[path] && !r.Checked[filepath.Dir(path)+"/"] && r.coverOf(path) == nil
+	return r.canWrite(path) && !r.Checked[path] && !r.Checked[filepath.Dir(path)+"/"] && r.coverOf(path) == nil
 }
 
 func (s state) path(names ...string) string {

@@ -27,6 +27,8 @@ type Files struct {
 	Fresh bool
 	// JanitorDir takes what `gw janitor hook` records in the run.
 	JanitorDir string
+	// GatewayHome is gw's home, which the git guard leaves alone.
+	GatewayHome string
 }
 
 // locate finds where the run will work, and returns what the record should say of it.

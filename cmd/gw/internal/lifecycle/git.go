@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 
+	"gw/janitor/sandbox/fspath"
 	"gw/janitor/sandbox/gitguard"
 )
 
@@ -26,7 +27,10 @@ type gitWatch struct{ done chan struct{} }
 
 // prepareGit runs in `gw run`, before the watcher and the command start.
 func (r *run) prepareGit(context.Context) error {
-	guarded, err := gitguard.Begin(gitguard.Options{ID: r.id(), Kept: r.keptDir, Writable: r.writable, Top: r.repository.Top, Hidden: r.hidden})
+	guarded, err := gitguard.Begin(gitguard.Options{
+		ID: r.id(), Kept: r.keptDir, Writable: r.writable, Top: r.repository.Top, Hidden: r.hidden,
+		GatewayHome: fspath.Resolve(r.Files.GatewayHome),
+	})
 	if err != nil {
 		return err
 	}
