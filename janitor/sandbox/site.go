@@ -20,6 +20,9 @@ const spareHome = "/home/gw"
 // temporaryFolders are each run's own, and kept on disk.
 var temporaryFolders = []string{"/tmp", "/var/tmp"}
 
+// keyFolders hold a user's keys, so a run that starts in one does not get it unasked.
+var keyFolders = []string{".ssh", ".gnupg", ".aws", ".kube"}
+
 // Site is where a run starts. Its paths are free of links.
 type Site struct {
 	// Current is the caller's current folder.
@@ -56,7 +59,7 @@ func Locate(otherRuns bool, shared func() (map[string]bool, error)) (Site, error
 	if account, err := user.Current(); err == nil {
 		s.homes = append(s.homes, fspath.Resolve(account.HomeDir))
 	}
-	if s.tooWide(current) {
+	if s.tooWide(current) || s.AmongKeys() {
 		return s, nil
 	}
 	s.Folder, s.Repository = current, s.findRepository(current)
@@ -87,6 +90,18 @@ func isKernels(path string) bool {
 func (s Site) tooWide(dir string) bool {
 	return isKernels(dir) || slices.Contains(temporaryFolders, dir) || slices.Contains([]string{"/var", "/run", "/run/user", runtimeDir()}, dir) ||
 		slices.ContainsFunc(s.homes, func(home string) bool { return fspath.Within(home, dir) })
+}
+
+// AmongKeys reports whether the current folder is in one of the keyFolders.
+func (s Site) AmongKeys() bool {
+	for _, home := range s.homes {
+		for _, name := range keyFolders {
+			if dir := fspath.Resolve(filepath.Join(home, name)); dir != "" && fspath.Within(s.Current, dir) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // Writable lists what a run at this site can change, unless its profile is read-only.

@@ -92,7 +92,11 @@ func (r *run) prepareFiles(ctx context.Context) error {
 		return fmt.Errorf("cannot prepare the run's home: %w; `gw homes list` shows the homes, and --fresh uses a new one", err)
 	}
 	r.plan, r.workDir, r.writable, r.hidden, r.repository = view.Plan, view.Plan.Dir, view.Writable, view.Covered, r.site.Repository
-	if r.site.Folder == "" {
+	switch {
+	case r.site.Folder != "":
+	case r.site.AmongKeys():
+		r.Tell("%s is a place for keys, so it is shared only by --expose or --write, and the command starts in the run's own %s", r.site.Current, r.workDir)
+	default:
 		r.Tell("%s is never shared with a run, so the command starts in the run's own %s. To give it files, start it in a folder that holds them.",
 			r.site.Current, r.workDir)
 	}

@@ -55,6 +55,15 @@ same "$({ read -r; gw run bash -c 'head -n 1; fails chmod 0 /dev/stdin; fails tr
 queue=$(unshare -Uri sh -c 'ipcmk -Q >/dev/null; ipcs -q | grep -c ^0x; gw run ipcs -q | grep -c ^0x' || true)
 same "$queue" $'1\n0'
 
+# A folder of keys is shared only on request.
+for folder in ~/.ssh ~/.gnupg/private ~/.aws ~/.kube; do
+	mkdir -p $folder && echo key >$folder/a-key
+	exits 0 env -C $folder gw run sh -c "pwd; test ! -e $folder/a-key"
+	has err "^gw: $folder is a place for keys"
+	same "$(cat out)" ~
+	exits 0 env -C $folder gw run --expose . test -s $folder/a-key
+done
+
 # The home, what is above it and /tmp are never a working folder.
 for folder in ~ / /tmp; do
 	exits 0 env -C $folder gw run sh -c 'pwd; test ! -e ~/.netrc'
