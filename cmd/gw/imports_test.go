@@ -41,7 +41,7 @@ func listed(t *testing.T, field string) map[string][]string {
 }
 
 func TestEachPackageImportsOnlyWhatItMay(t *testing.T) {
-	table, err := os.ReadFile("testdata/imports.txt")
+	table, err := os.ReadFile("imports.txt")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -54,7 +54,7 @@ func TestEachPackageImportsOnlyWhatItMay(t *testing.T) {
 	for name, imports := range listed(t, "Imports") {
 		allowed, known := mayImport[name]
 		if !known {
-			t.Errorf("%s has no line in testdata/imports.txt", name)
+			t.Errorf("%s has no line in imports.txt", name)
 		}
 		if !slices.Contains(sharedPackages, name) {
 			allowed = slices.Concat(allowed, sharedPackages)
@@ -67,7 +67,7 @@ func TestEachPackageImportsOnlyWhatItMay(t *testing.T) {
 	}
 }
 
-// These hold whatever testdata/imports.txt says.
+// These hold whatever imports.txt says.
 func TestTheLayersStayApart(t *testing.T) {
 	direct, all := listed(t, "Imports"), listed(t, "Deps")
 	below := func(name string, folders ...string) bool {

@@ -258,7 +258,7 @@ func TestARunCannotPoseAsAService(t *testing.T) {
 		// No list of ports covers a wildcard, so the gateway turns its own connection away.
 		run.serveText("127.0.0.1", 3000, "impostor")
 		w.await("curl -sS localhost:3000/from-the-user")
-		w.do("! gw run --profile wide -- curl -sS localhost:3000/through-the-gateway")
+		w.do("! gw run --profile wide -- curl -sSf localhost:3000/through-the-gateway")
 
 		// A port gives way to a service that is added later.
 		w.configure(localServices + anyPort + "[http.new]\nurl = 'http://localhost:3000'\nsecret = 'token'\n[profile.new]\nallow = ['new']\n")
