@@ -5,7 +5,13 @@ open 'gw run --id first -- claude --permission-mode default --allowedTools Bash'
 sees 'Choose the text style'
 press Enter 'Security notes'
 press Enter 'Trust this folder'
-press Down '❯ Yes, I trust'
+# A choice that is made as the question opens can jump back to "No".
+staysOnYes() {
+	shows '❯ Yes, I trust' || tmux send-keys -t "$terminal" Down
+	sleep 2
+	shows '❯ Yes, I trust'
+}
+soon staysOnYes
 press Enter 'API Usage Billing'
 enter "$job" 'Bash\(git clone'
 attend
