@@ -149,8 +149,10 @@ func TestWithTheNetworkCutTheHostStopsTheCommandAtItsExtendedDeadline(t *testing
 		deadline, _ := l.Deadline()
 		eventually(t, "the host has been told", func() bool {
 			s.pool.mu.Lock()
-			w := s.pool.open[0].watcher
+			conn := s.pool.open[0]
 			s.pool.mu.Unlock()
+			<-conn.ready
+			w := conn.watcher
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			return w.timers[deadline.UnixNano()]

@@ -71,6 +71,7 @@ func TestStopWhenTheConnectionDies(t *testing.T) {
 	c := background(s, stubborn)
 	h.awaitSleepers(t, 4)
 	conn := s.pool.acquire()
+	<-conn.ready
 	conn.wire.Close()
 	conn.release()
 	if c.wait(); c.err == nil || !c.Sent || c.Attempts != 1 || c.RemoteStop != unconfirmed {

@@ -56,6 +56,7 @@ func TestKilledWatcherIsReplaced(t *testing.T) {
 	c := background(s, "sleep 7001")
 	h.awaitSleepers(t, 1)
 	conn := s.pool.acquire()
+	<-conn.ready
 	defer conn.release()
 	current := func() io.Writer {
 		conn.watcher.mu.Lock()
