@@ -71,7 +71,7 @@ for run in 'gw run' 'gw run --no-confine'; do
 
 	# Without its watcher, a run would not hear of its expiry.
 	start
-	pkill -9 -x gw-watcher
+	eventually pkill -9 -x gw-watcher
 	exits 1 wait $front
 	has run.err 'watcher was killed'
 	gone

@@ -63,6 +63,8 @@ hold() {
 	gw run --id $1 bash -c 'touch /tmp/unsaved ready; exec sleep 777' 2>run.err &
 	front=$!
 	eventually rm ready
+	# The watcher starts beside the command, and takes its name a moment later.
+	eventually pgrep -x gw-watcher
 }
 hold first
 fails warm
