@@ -60,7 +60,7 @@ func serveBaseline(caFile, upstream string, kind proxyKind, dir string) error {
 		}
 		// It has the upstream's certificate, as every server of httptest does.
 		server := httptest.NewUnstartedServer(handler)
-		server.Config.ErrorLog = log.New(io.Discard, "", 0)
+		server.EnableHTTP2, server.Config.ErrorLog = true, log.New(io.Discard, "", 0) // Only gRPC's callers ask for HTTP/2.
 		server.StartTLS()
 		fmt.Println(server.URL)
 		select {}

@@ -74,14 +74,19 @@ func expect[T comparable](what string, got, want T) error {
 	return nil
 }
 
+func missing(programs ...string) error {
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil {
+			return fmt.Errorf("%w: %s is not installed", errSkipped, program)
+		}
+	}
+	return nil
+}
+
 func (s settings) measure(ctx context.Context, r row) error {
 	b := &bench{settings: s, ctx: ctx, name: r.name}
 	err := b.try(func() {
-		for _, program := range r.needs {
-			if _, err := exec.LookPath(program); err != nil {
-				check(fmt.Errorf("%w: %s is not installed", errSkipped, program))
-			}
-		}
+		check(missing(r.needs...))
 		if r.isolated && !isolated() {
 			b.isolate(r.offline)
 		} else {

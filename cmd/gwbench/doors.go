@@ -34,12 +34,13 @@ func (b *bench) newAPI(http2 bool) *api {
 // proxy is a process to compare gw with.
 type proxy struct {
 	door
+	url string
 	pid int
 }
 
 func (a *api) newProxy(kind proxyKind) proxy {
 	url, pid := a.b.announced(a.b.role("baseline", a.caFile, a.url, string(kind), a.b.folder()))
-	return proxy{a.b.overHTTP(pooled(a.caFile), url, nil), pid}
+	return proxy{a.b.overHTTP(pooled(a.caFile), url, nil), url, pid}
 }
 
 // config makes the upstream the service api, with rules to match on every action.
@@ -153,9 +154,13 @@ func (r *runner) proxy(a *api) door { return r.proxyFor(a.b, a) }
 
 // proxyFor keeps its connections until scope ends.
 func (r *runner) proxyFor(scope *bench, a *api) door {
-	send := scope.overHTTP(r.proxyTransport(), a.url, nil)
+	return r.daemon.counted(scope.overHTTP(r.proxyTransport(), a.url, nil))
+}
+
+// counted is a door at which each exchange is one action.
+func (d *daemon) counted(send door) door {
 	return func(e exchange) error {
-		r.daemon.admitted.Add(1)
+		d.admitted.Add(1)
 		return send(e)
 	}
 }

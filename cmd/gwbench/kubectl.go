@@ -9,18 +9,26 @@ import (
 	"gw/gateway/kubetest"
 )
 
-func kubectlRow(b *bench) {
-	dir := b.folder()
-	b.cleanup(must(kubetest.Start(dir)).Close)
-	w := b.newDaemon("", "").start().newWorkplace(0)
-	outside := func(args ...string) *exec.Cmd {
+// addCluster starts an API server, which runs may then read. It returns a maker of commands that reach it without gw.
+func (w workplace) addCluster() (outside func(args ...string) *exec.Cmd) {
+	dir := w.b.folder()
+	w.b.cleanup(must(kubetest.Start(dir)).Close)
+	outside = func(args ...string) *exec.Cmd {
 		return w.command(append([]string{"env", "KUBECONFIG=" + filepath.Join(dir, "admin.yaml")}, args...)...)
 	}
-	output(outside(b.gw, "services", "add", "kube://admin"))
+	output(outside(w.gw, "services", "add", "kube://admin"))
+	return outside
+}
+
+func kubectlRow(b *bench) {
+	w := b.newDaemon("", "").start().newWorkplace(0)
+	outside := w.addCluster()
 	objects := b.scaled(400) // kubectl asks for 500 at a time.
 	var manifest strings.Builder
-	for i := range objects {
-		fmt.Fprintf(&manifest, "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: map-%d}, data: {text: %s}}\n", i, strings.Repeat("x", smallReply))
+	for namespace, size := range map[string]int{"default": smallReply, "kube-public": 10 * smallReply} {
+		for i := range objects {
+			fmt.Fprintf(&manifest, "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: map-%d, namespace: %s}, data: {text: %s}}\n", i, namespace, strings.Repeat("x", size))
+		}
 	}
 	writeFile(filepath.Join(w.folder, "maps.yaml"), manifest.String())
 	output(outside("kubectl", "create", "-f", "maps.yaml"))
@@ -28,7 +36,11 @@ func kubectlRow(b *bench) {
 	output(outside("kubectl", "get", "configmaps"))
 
 	calls := max(1, b.scaled(5))
-	for _, work := range [][2]string{{"`kubectl get` of one object", "map-0"}, {fmt.Sprintf("the same of %d, as JSON", objects), "-o json"}} {
+	for _, work := range [][2]string{
+		{"`kubectl get` of one object", "map-0"},
+		{fmt.Sprintf("the same of %d, as JSON", objects), "-o json"},
+		{"the same, each ten times as large", "-o json -n kube-public"},
+	} {
 		script := fmt.Sprintf("for _ in {1..%d}; do kubectl get configmaps %s >/dev/null; done", calls, work[1])
 		sides := b.alternate(func() sample {
 			w.admitted.Add(uint64(2 + calls))

@@ -37,6 +37,8 @@ func main() {
 		err = serveUpstream(os.Args[1], os.Args[2] == "true")
 	case "runaway":
 		err = commitExcess(os.Args[1], os.Args[2], os.Args[3])
+	case "callers":
+		err = callRounds(ctx, os.Args[1], os.Stdin)
 	case "baseline":
 		err = serveBaseline(os.Args[1], os.Args[2], proxyKind(os.Args[3]), os.Args[4])
 	default:

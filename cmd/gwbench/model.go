@@ -19,38 +19,37 @@ func answerPrompt(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.WriteString(w, modelReply)
 }
 
-// longPrompt is 1 MB of an agent's conversation, most of it source code that tools returned.
-func longPrompt() []byte {
+// longPrompt is about size bytes of an agent's conversation, most of it source code that tools returned.
+func longPrompt(size int) []byte {
 	code := strings.Repeat(`  120\t\tif err := store.Put(ctx, key, value); err != nil {\n  121\t\t\treturn fmt.Errorf(\"saving %s: %w\", key, err)\n`, 20)
 	turn := `{"role":"assistant","content":[{"type":"tool_use","id":"toolu_01","name":"Read","input":{"file_path":"/src/store.go"}}]},` +
 		`{"role":"user","content":[{"type":"tool_result","tool_use_id":"toolu_01","content":"` + code + `"}]},`
-	return fmt.Appendf(nil, `{"model":"bench","max_tokens":1,"messages":[%s{"role":"user","content":"Go on."}]}`, bytes.Repeat([]byte(turn), 1e6/len(turn)))
+	return fmt.Appendf(nil, `{"model":"bench","max_tokens":1,"messages":[%s{"role":"user","content":"Go on."}]}`, bytes.Repeat([]byte(turn), size/len(turn)))
 }
 
 // modelRow has one upstream as two services, of which gw reads only one as a model API.
 func modelRow(b *bench) {
 	a := b.newAPI(false)
 	d := a.serve(b.newDaemon("", a.serviceBelow("model")+"model_api = true\n"+a.serviceBelow("plain")+"[profile.default]\nallow = ['model POST /**', 'plain POST /**']\n"))
-	proxy, prompt := d.newRun().proxy(a), longPrompt()
+	proxy := d.newRun().proxy(a)
 	asJSON := http.Header{"Content-Type": {"application/json"}}
 
-	count := max(1, int(b.roundLength()/eventGap/2))
-	listen := func(name string) side {
-		return func() sample {
-			clock := eventClock{format: modelEventFormat}
-			size := count * len(fmt.Sprintf(modelEventFormat, 0))
-			check(proxy(exchange{path: fmt.Sprintf("/%s/events/%d/messages", name, count), header: asJSON, post: []byte("{}"), reply: int64(size), watch: &clock}))
-			return sample{median: clock.delays.median()}
+	for _, padding := range []int{0, smallReply} {
+		listen := func(name string) side {
+			return b.listen(proxy, exchange{path: "/" + name + "/events/%d/messages", header: asJSON, post: []byte("{}")}, modelEventFormat, padding)
 		}
+		sides := b.alternate(listen("model"), listen("plain"))
+		what := fmt.Sprintf("delay added to an event of %d bytes by reading usage", eventSize(modelEventFormat, padding))
+		b.report(line{what: what, unit: microseconds, gw: addedDelay(sides[0], sides[1]), target: atMost(1e-4)})
 	}
-	sides := b.alternate(listen("model"), listen("plain"))
-	b.report(line{what: "delay added to an event by reading usage", unit: microseconds, gw: addedDelay(sides[0], sides[1]), target: atMost(1e-4)})
-
-	ask := func(name string) side {
-		return b.oneByOne(proxy, exchange{path: "/" + name + "/messages", header: asJSON, post: prompt, reply: int64(len(modelReply))})
+	for _, size := range []int{1, 10} {
+		prompt := longPrompt(b.scaled(size * 1e6))
+		ask := func(name string) side {
+			return b.oneByOne(proxy, exchange{path: "/" + name + "/messages", header: asJSON, post: prompt, reply: int64(len(modelReply))})
+		}
+		sides := b.alternate(ask("model"), ask("plain"))
+		b.report(line{what: fmt.Sprintf("delay added to a %d MB request by reading it", size), unit: milliseconds, gw: addedDelay(sides[0], sides[1]), target: atMost(float64(size) * 5e-3)})
 	}
-	sides = b.alternate(ask("model"), ask("plain"))
-	b.report(line{what: "delay added to a 1 MB request by reading it", unit: milliseconds, gw: addedDelay(sides[0], sides[1]), target: atMost(5e-3)})
 }
 
 // serviceBelow is the table of a service at the upstream's path of that name.

@@ -61,29 +61,38 @@ func postgresRow(b *bench) {
 	clients := max(2, b.scaled(pgClients))
 	// A round is a number of statements, since pgbench's time limit would include its connecting.
 	each := 1 + int(statementsASecond*b.roundLength().Seconds())
-	args := []string{pgtest.Program("pgbench"), "-S", "-n", "-c", strconv.Itoa(clients), "-t", strconv.Itoa(each)}
+	pgbench := func(script ...string) []string {
+		return append([]string{pgtest.Program("pgbench"), "-n", "-c", strconv.Itoa(clients), "-t", strconv.Itoa(each)}, script...)
+	}
 	measure := func(server int, cmd *exec.Cmd) (sample, uint64) {
 		serverBefore, loadBefore := cpuTime(server), ownCPUTime()
 		figures := pgbenchFigures.FindStringSubmatch(string(output(cmd)))
 		count := must(strconv.ParseFloat(figures[1], 64))
 		return sample{rate: must(strconv.ParseFloat(figures[2], 64)), server: (cpuTime(server) - serverBefore) / count, load: (ownCPUTime() - loadBefore) / count}, uint64(count)
 	}
-	through := func(profile string) side {
+	through := func(profile string, own int, args []string) side {
 		r := d.openRunBy(d.Client, profile)
 		b.cleanup(func() { r.Close() })
 		return func() sample {
-			// Each connection is an action, and pgbench first makes one more, for two statements.
-			measured, count := measure(d.pid, r.command(uint64(clients+3), args...))
+			// Each connection is an action, and so is what pgbench does on its own first.
+			measured, count := measure(d.pid, r.command(uint64(clients+own), args...))
 			d.admitted.Add(count)
 			return measured
 		}
 	}
-	sides := b.alternate(through("default"), through("writes"), func() sample {
-		measured, _ := measure(bouncer, b.command([]string{"PGHOST=" + folder, "PGUSER=" + db.User, "PGDATABASE=" + db.Name}, args...))
-		return measured
-	})
+	bounced := func(args []string) side {
+		return func() sample {
+			measured, _ := measure(bouncer, b.command([]string{"PGHOST=" + folder, "PGUSER=" + db.User, "PGDATABASE=" + db.Name}, args...))
+			return measured
+		}
+	}
+	script := filepath.Join(b.folder(), "ten.sql")
+	writeFile(script, "\\set first random(1, 99990)\nSELECT * FROM pgbench_accounts WHERE aid BETWEEN :first AND :first + 9;\n")
+	one, ten := pgbench("-S"), pgbench("-f", script)
+	sides := b.alternate(through("default", 3, one), through("writes", 3, one), bounced(one), through("default", 1, ten), bounced(ten))
 	b.report(compared("with only `read`", perSecond, rate, sides[0], sides[2], atLeast(0.5)))
 	b.report(compared("with `write`", perSecond, rate, sides[1], sides[2], atLeast(0.5)))
+	b.report(compared("ten whole rows, with only `read`", perSecond, rate, sides[3], sides[4], atLeast(0.5)))
 }
 
 // copyLine is a row of a COPY, of 1 KiB.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	gwv1 "gw/proto/gw/v1"
@@ -15,19 +16,32 @@ func questionRow(b *bench) {
 	defer stop()
 	watch := must(d.Admin.WatchApprovals(ctx, &gwv1.WatchApprovalsRequest{}))
 	send := d.newRun().unary()
-	var shown, answered series
-	for range b.scaled(200) + 1 {
-		start, done := time.Now(), make(chan error, 1)
-		go func() { done <- send(small) }()
-		var asked *gwv1.Approval
+	question := func() (asked *gwv1.Approval) {
 		for asked == nil {
 			asked = must(watch.Recv()).GetAsked()
 		}
-		seen := time.Now()
-		must(d.Admin.DecideApproval(ctx, &gwv1.DecideApprovalRequest{ActionId: asked.GetShortId(), Approve: true}))
-		check(<-done)
-		shown, answered = append(shown, seen.Sub(start).Seconds()), append(answered, time.Since(seen).Seconds())
+		return asked
 	}
-	b.report(line{what: "from an action's arrival until a watcher has its question", unit: milliseconds, gw: shown[1:], target: atMost(0.2)})
-	b.report(line{what: "from the approval until the caller has its reply", unit: milliseconds, gw: answered[1:]})
+	// Each of a round's callers asks, and then the questions are approved in turn.
+	for _, together := range []int{1, 10} {
+		var shown, answered series
+		for range b.scaled(200/together) + 1 {
+			start, done := time.Now(), make(chan error, together)
+			for range together {
+				go func() { done <- send(small) }()
+			}
+			waiting := make([]*gwv1.Approval, together)
+			for i := range waiting {
+				waiting[i] = question()
+			}
+			seen := time.Now()
+			for _, asked := range waiting {
+				must(d.Admin.DecideApproval(ctx, &gwv1.DecideApprovalRequest{ActionId: asked.GetShortId(), Approve: true}))
+				check(<-done)
+			}
+			shown, answered = append(shown, seen.Sub(start).Seconds()), append(answered, time.Since(seen).Seconds()/float64(together))
+		}
+		b.report(line{what: fmt.Sprintf("%d at once: from their arrival until a watcher has every question", together), unit: milliseconds, gw: shown[1:], target: atMost(0.2)})
+		b.report(line{what: "from an approval until its caller has the reply", unit: milliseconds, gw: answered[1:]})
+	}
 }

@@ -33,7 +33,7 @@ func (b *bench) reportP99(gw, baseline samples, goal target) {
 func executeRow(b *bench) {
 	a, d := b.newGateway(false)
 	through := func(p proxy) side { return b.load(p.pid, callers, p.repeat(small)) }
-	sides := b.alternate(through(proxy{d.newRun().unary(), d.pid}), through(a.plain), through(a.newProxy(recordingProxy)), through(a.newProxy(pooledProxy)))
+	sides := b.alternate(through(proxy{door: d.newRun().unary(), pid: d.pid}), through(a.plain), through(a.newProxy(recordingProxy)), through(a.newProxy(pooledProxy)))
 	b.report(compared("rate", perSecond, rate, sides[0], sides[1], atLeast(1)))
 	b.reportP99(sides[0], sides[1], atMost(2))
 	b.report(compared("rate, beside that proxy given a buffer pool", perSecond, rate, sides[0], sides[3], target{}))

@@ -77,12 +77,17 @@ func (b *bench) copyLargeFile(flags string) {
 }
 
 func scpFilesRow(b *bench) {
-	c, files := b.newCopier(), b.scaled(200)
-	for i := range files {
-		writeFile(filepath.Join(c.folder, "tree", fmt.Sprint(i/50), fmt.Sprint(i)), string(uploadBlock()[i:][:4<<10]))
+	c := b.newCopier()
+	// Each file waits for its record to be durable, so the figures depend on the disk, and have no target.
+	plant := func(tree string, files int) (filesPerSecond unit) {
+		for i := range files {
+			writeFile(filepath.Join(c.folder, tree, fmt.Sprint(i/50), fmt.Sprint(i)), string(uploadBlock()[i:][:4<<10]))
+		}
+		return unit{" files/s", 1 / float64(files)}
 	}
-	// Each file waits for its record to be durable, so the figure depends on the disk, and has no target.
-	filesPerSecond := unit{" files/s", 1 / float64(files)}
+	filesPerSecond := plant("tree", b.scaled(200))
 	c.bothWays("", "tree", filesPerSecond, target{}, "-r")
 	c.bothWays(", with -O", "tree", filesPerSecond, target{}, "-rO")
+	larger := filepath.Join(c.folder, "larger")
+	c.compare("down, ten times as many", plant("larger", b.scaled(2000)), target{}, "-r", "box:"+larger, larger+".copy")
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,7 +24,6 @@ func signRow(b *bench) {
 	} {
 		output(b.command(nil, git("config", name, value)...))
 	}
-	commit := git("commit", "--quiet", "--allow-empty", "--gpg-sign", "--message=Sign")
 	verified := func(server int, command func() *exec.Cmd) side {
 		return func() sample {
 			measured := b.load(server, 1, prints(0, command))()
@@ -31,8 +31,11 @@ func signRow(b *bench) {
 			return measured
 		}
 	}
-	sides := b.alternate(
-		verified(d.pid, func() *exec.Cmd { return r.command(1, commit...) }),
-		verified(0, func() *exec.Cmd { return b.command(nil, commit...) }))
-	b.report(compared("time", milliseconds, latency, sides[0], sides[1], target{}))
+	for _, size := range []int{smallReply, 10 * smallReply} {
+		commit := git("commit", "--quiet", "--allow-empty", "--gpg-sign", "--message=Sign\n\n"+string(repeated("Retry the upload when the queue is full.\n", size)))
+		sides := b.alternate(
+			verified(d.pid, func() *exec.Cmd { return r.command(1, commit...) }),
+			verified(0, func() *exec.Cmd { return b.command(nil, commit...) }))
+		b.report(compared(fmt.Sprintf("time, with a message of %d KiB", size>>10), milliseconds, latency, sides[0], sides[1], target{}))
+	}
 }

@@ -21,6 +21,7 @@ type soak struct {
 	*bench
 	api, beyond *api
 	place       workplace
+	hasCluster  bool
 }
 
 func (b *bench) newSoak() *soak {
@@ -42,6 +43,9 @@ children = ["default"]
 	d.setSecret("password", []byte(db.Password))
 	s.place = d.newWorkplace(0)
 	output(s.place.command("git", "init"))
+	if s.hasCluster = missing("etcd", "kube-apiserver", "kubectl") == nil; s.hasCluster {
+		s.place.addCluster()
+	}
 	return s
 }
 
@@ -62,6 +66,7 @@ func (s *soak) runnersLife(scope *bench) {
 			}
 		}
 	}
+	check(parent.startMCPFor(scope).door()(small))
 	transport := parent.proxyTransport()
 	transport.TLSClientConfig, transport.DisableKeepAlives = pooled(s.beyond.caFile).TLSClientConfig, true
 	d.admitted.Add(2)
@@ -81,7 +86,7 @@ func (s *soak) runnersLife(scope *bench) {
 
 // sealedLife uses the usual clients in a sealed run, and again in a sealed child.
 func (s *soak) sealedLife() {
-	const actions = 10
+	actions := uint64(10)
 	clients := fmt.Sprintf(`set -e
 curl -sSf --cacert "$NODE_EXTRA_CA_CERTS" %[1]s/small
 curl -sSf --cacert "$NODE_EXTRA_CA_CERTS" --noproxy '*' %[1]s/small
@@ -95,6 +100,10 @@ rm up down
 git cat-file commit "$(git commit-tree -S -m Soak "$(git mktree </dev/null)")" | grep -q 'BEGIN SSH SIGNATURE'
 %[3]q -c 'SELECT 1'
 `, s.api.url, s.gw, pgtest.Program("psql"), toolCall, s.place.folder)
+	if s.hasCluster {
+		// A raw path needs no discovery, which a child may or may not find cached.
+		clients, actions = clients+"kubectl get --raw /api/v1/namespaces/default/configmaps\n", actions+1
+	}
 	s.place.admitted.Add(2 * actions)
 	output(s.place.sealed("sh", "-c", clients+`exec "$0" run -- sh -c "$1"`, s.gw, clients))
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"net/http"
 	"time"
 
@@ -26,8 +27,7 @@ func echoSocket(w http.ResponseWriter, r *http.Request) {
 func socketRow(b *bench) {
 	a, d := b.newGateway(false)
 	d.storeSecrets(26)
-	message := jsonText(smallReply)
-	talk := func(transport *http.Transport, header http.Header, admits uint64) side {
+	talk := func(message []byte, transport *http.Transport, header http.Header, admits uint64) side {
 		return func() sample {
 			d.admitted.Add(admits)
 			conn, _, err := websocket.Dial(b.ctx, a.url+"/socket", &websocket.DialOptions{HTTPClient: &http.Client{Transport: transport}, HTTPHeader: header}) //nolint:bodyclose // Dial closes it.
@@ -45,6 +45,8 @@ func socketRow(b *bench) {
 			return sample{median: delays.median()}
 		}
 	}
-	sides := b.alternate(talk(d.newRun().proxyTransport(), nil, 1), talk(pooled(a.caFile), http.Header{"Authorization": {"Bearer " + credential}}, 0))
-	b.report(line{what: "delay added, each way", unit: microseconds, gw: addedDelay(sides[0], sides[1]), target: atMost(1e-3)})
+	for _, message := range [][]byte{jsonText(smallReply), jsonText(10 * smallReply)} {
+		sides := b.alternate(talk(message, d.newRun().proxyTransport(), nil, 1), talk(message, pooled(a.caFile), http.Header{"Authorization": {"Bearer " + credential}}, 0))
+		b.report(line{what: fmt.Sprintf("delay added to %d KiB, each way", len(message)>>10), unit: microseconds, gw: addedDelay(sides[0], sides[1]), target: atMost(1e-3)})
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/crypto/ssh"
 
@@ -51,9 +52,10 @@ func (h *host) service() string {
 	return fmt.Sprintf("[ssh.box]\naddress = %q\nuser = %q\nhost_key = %q\nsecret = 'key'\n", h.Address, h.User, h.HostKey)
 }
 
-func (b *bench) newHost() *host {
+// newHost allows every command, and what the rules add.
+func (b *bench) newHost(rules ...string) *host {
 	h, key := b.startHost()
-	d := b.newDaemon("", h.service()+"[profile.default]\nallow = ['box']\n").start()
+	d := b.newDaemon("", h.service()+"[profile.default]\nallow = ['"+strings.Join(append(rules, "box"), "', '")+"']\n").start()
 	d.setSecret("key", key)
 	h.run = d.newRun()
 

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"fmt"
+	"io"
 	"os/exec"
 )
 
@@ -21,14 +22,20 @@ func sshDoorRow(b *bench) {
 	b.report(compared("time", milliseconds, latency, sides[0], sides[1], atMost(0.5)))
 }
 
-// typeInto starts a shell, and returns a function that runs a command in it, which must succeed and print nothing.
-func (b *bench) typeInto(shell *exec.Cmd) func(command string) error {
-	input, output := must(shell.StdinPipe()), bufio.NewReader(must(shell.StdoutPipe()))
-	check(shell.Start())
+// converse starts a process that ends with its input.
+func (b *bench) converse(cmd *exec.Cmd) (io.Writer, *bufio.Reader) {
+	input, output := must(cmd.StdinPipe()), bufio.NewReader(must(cmd.StdoutPipe()))
+	check(cmd.Start())
 	b.cleanup(func() {
 		input.Close()
-		_ = shell.Wait()
+		_ = cmd.Wait()
 	})
+	return input, output
+}
+
+// typeInto starts a shell, and returns a function that runs a command in it, which must succeed and print nothing.
+func (b *bench) typeInto(shell *exec.Cmd) func(command string) error {
+	input, output := b.converse(shell)
 	return func(command string) error {
 		fmt.Fprintf(input, "%s 2>&1; echo $?\n", command)
 		line, err := output.ReadString('\n')

@@ -78,11 +78,7 @@ func tunnelRow(b *bench) {
 	d := b.newDaemon("", fmt.Sprintf("[profile.default]\ntunnel = [%q]\n", strings.TrimPrefix(a.url, "https://"))).start()
 	transport := d.newRun().proxyTransport()
 	transport.TLSClientConfig, transport.DisableKeepAlives = pooled(a.caFile).TLSClientConfig, true
-	send := b.overHTTP(transport, a.url, http.Header{"Authorization": {"Bearer " + credential}})
-	tunnel := door(func(e exchange) error {
-		d.admitted.Add(1)
-		return send(e)
-	})
+	tunnel := d.counted(b.overHTTP(transport, a.url, http.Header{"Authorization": {"Bearer " + credential}}))
 	size := int64(b.scaled(bulkSize))
 	compare := func(direction string, e exchange) {
 		sides := b.alternate(b.once(d.pid, tunnel.repeat(e)), b.once(a.plain.pid, a.plain.repeat(e)))
@@ -124,17 +120,26 @@ func (c *eventClock) Write(p []byte) (int, error) {
 func eventsRow(b *bench) {
 	a, d := b.newGateway(false)
 	r := d.newRun()
-	count := max(1, int(b.roundLength()/eventGap/2))
-	listen := func(through door) side {
-		return func() sample {
-			clock := eventClock{format: eventFormat}
-			check(through(exchange{path: fmt.Sprint("/events/", count), reply: int64(count * len(fmt.Sprintf(eventFormat, 0))), watch: &clock}))
-			return sample{median: clock.delays.median()}
+	for _, padding := range []int{0, smallReply} {
+		listen := func(through door) side { return b.listen(through, exchange{path: "/events/%d"}, eventFormat, padding) }
+		sides := b.alternate(listen(r.stream()), listen(r.proxy(a)), listen(a.direct()))
+		for i, name := range []string{"ExecuteStream", "proxy door"} {
+			b.report(line{what: fmt.Sprintf("delay added to %d bytes, %s", eventSize(eventFormat, padding), name), unit: microseconds, gw: addedDelay(sides[i], sides[2]), target: atMost(1e-3)})
 		}
 	}
-	sides := b.alternate(listen(r.stream()), listen(r.proxy(a)), listen(a.direct()))
-	for i, name := range []string{"ExecuteStream", "proxy door"} {
-		b.report(line{what: "delay added, " + name, unit: microseconds, gw: addedDelay(sides[i], sides[2]), target: atMost(1e-3)})
+}
+
+func eventSize(format string, padding int) int { return len(fmt.Sprintf(format, 0)) + padding }
+
+// listen takes events for half a round, and gives their median delay. The exchange's path is a format for their number.
+func (b *bench) listen(through door, e exchange, format string, padding int) side {
+	count := max(1, int(b.roundLength()/eventGap/2))
+	e.path, e.reply = fmt.Sprintf(e.path+"?%d", count, padding), int64(count*eventSize(format, padding))
+	return func() sample {
+		clock := eventClock{format: padded(format, padding)}
+		e.watch = &clock
+		check(through(e))
+		return sample{median: clock.delays.median()}
 	}
 }
 

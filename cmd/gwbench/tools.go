@@ -15,7 +15,7 @@ func toolsRow(b *bench) {
 		what      string
 		arguments []byte
 		most      float64
-	}{{"small", []byte(`{"query":"open issues"}`), 1e-4}, {"1 MB of", longPrompt(), 5e-3}} {
+	}{{"small", []byte(`{"query":"open issues"}`), 1e-4}, {"1 MB of", longPrompt(b.scaled(1e6)), 5e-3}, {"10 MB of", longPrompt(b.scaled(10e6)), 50e-3}} {
 		call := fmt.Appendf(nil, `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"search","arguments":%s}}`, size.arguments)
 		post := func(service string) side {
 			return b.oneByOne(proxy, exchange{

@@ -74,16 +74,23 @@ func download(source func() []byte) http.HandlerFunc {
 	}
 }
 
-// timedEvents sends as many events as the path says, each with its time.
+// timedEvents sends as many events as the path says, each with its time, and as much padding as the query says.
 func timedEvents(format string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "text/event-stream")
+		padding, _ := strconv.Atoi(r.URL.RawQuery)
+		format := padded(format, padding)
 		for left, _ := strconv.Atoi(r.PathValue("count")); left > 0; left-- {
 			fmt.Fprintf(w, format, time.Now().UnixNano())
 			w.(http.Flusher).Flush()
 			time.Sleep(eventGap)
 		}
 	}
+}
+
+// padded adds text to an event's format, after its time.
+func padded(format string, size int) string {
+	return strings.Replace(format, "%19d", "%19d"+string(repeated("Retry the upload when the queue is full. ", size)), 1)
 }
 
 func manyHeaders() http.Header {
@@ -131,6 +138,7 @@ func upstreamRoutes() *http.ServeMux {
 		mux.Handle(service+"/events/{count}/messages", timedEvents(modelEventFormat))
 		mux.HandleFunc(service+"/messages", answerPrompt)
 	}
+	mux.Handle(grpcService, grpcServer(block))
 	mux.HandleFunc("/socket", echoSocket)
 	mux.HandleFunc("/hang", func(_ http.ResponseWriter, r *http.Request) {
 		hanging.Add(1)
