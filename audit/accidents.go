@@ -20,7 +20,7 @@ const lockdownFile = "lockdown"
 // keepFiles makes sure that the next start would open the file that is being written. It mends what it can:
 // the open file is whole, wherever its name went. Unless all is set, it looks no further if that file is in place.
 func (w *writer) keepFiles(all bool) error {
-	path := w.path(CurrentFile)
+	path := w.currentPath
 	inPlace := w.current.IsAt(path)
 	if inPlace && !all && w.misplaced == nil {
 		return nil

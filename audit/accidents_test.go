@@ -82,11 +82,13 @@ func TestFilesThatLeaveDuringACommitLoseNoRecord(t *testing.T) {
 	older := must(os.ReadFile(current(dir)))
 	write(t, l, started("a", ""))
 	duringCommit = func() { move(t, filepath.Join(dir, "audit*"), away) }
-	wantError(t, l.Append(created("b")).Wait(), "restart the gateway")
+	write(t, l, started("a", ""))
+	wantError(t, l.Append(started("a", "")).Wait(), "put the log's files back")
 	check(t, os.WriteFile(current(away), older, 0o600))
 	move(t, filepath.Join(away, "*"), dir)
+	write(t, l, started("a", ""))
 	check(t, l.Close())
-	equal(t, "started", wantOK(t, verifyDir(t, dir)).Started, 1)
+	equal(t, "started", wantOK(t, verifyDir(t, dir)).Started, 3)
 }
 
 func TestAFileThatIsOverwrittenStopsTheLog(t *testing.T) {

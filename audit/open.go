@@ -54,7 +54,7 @@ func Open(options Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{Log: l, lock: lock}
+	w := &writer{Log: l, lock: lock, currentPath: l.path(CurrentFile)}
 	owed, err := w.open()
 	if err != nil {
 		_ = w.closeFiles()

@@ -46,6 +46,7 @@ type writer struct {
 	// failed is the error of the last attempt, broken one that no retry can mend, and misplaced that of keepFiles.
 	failed, broken, misplaced error
 	rotateAt                  int64
+	currentPath               string
 	lock                      *os.File
 	keyInfo                   os.FileInfo
 	// marked is the last record that the lock file knows of.
@@ -73,9 +74,6 @@ func (w *writer) run() {
 			check = alarm.Beat(checkInterval)
 			if w.failed == nil {
 				w.report(w.keepFiles(true))
-			} else if w.broken != nil && w.misplaced != nil {
-				// The files left during a commit. Only the open one is sure to hold every record.
-				_ = w.keepFiles(true)
 			}
 			w.mark()
 			continue
@@ -100,7 +98,7 @@ func (w *writer) run() {
 	if len(w.held) > 0 {
 		w.closeErr = fmt.Errorf("%d endings were not recorded: %w", len(w.held), w.failed)
 	}
-	if w.broken == nil || w.misplaced != nil {
+	if w.broken == nil {
 		w.closeErr = errors.Join(w.closeErr, w.keepFiles(true))
 	}
 	w.mark()
@@ -206,18 +204,13 @@ func (w *writer) write() error {
 		w.ahead = ahead
 		return err
 	}
-	// A commit to a file that left meanwhile counts only once the file is back.
-	if err := w.keepFiles(false); err != nil {
-		return store.Unsure(err)
-	}
 	w.mu.Lock()
-	w.head, w.size = w.current.head, w.current.Used()
+	w.head, w.size = c.head, c.Used()
 	var err error
 	var lockdown *gwv1.LockdownChanged
 	runEnded := false
 	for _, record := range c.staged {
-		// A file that was put back has been loaded afresh.
-		if err == nil && w.current == c {
+		if err == nil {
 			err = w.committed.Apply(record)
 		}
 		if change := record.GetLockdownChanged(); change != nil {

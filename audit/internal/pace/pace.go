@@ -27,6 +27,9 @@ type Commit struct {
 // Gather lets more records join the next commit instead of paying for the one after. A lone caller
 // never waits. queued counts the records that are waiting.
 func Gather(last Commit, queued func() int) {
+	if last.Released+last.Queued <= 1 {
+		return
+	}
 	// Callers that are ready to run need only a turn.
 	for before, yields := 0, 0; yields < maxYields && queued() > before; yields++ {
 		before = queued()
