@@ -5,6 +5,7 @@ package channels
 import (
 	"errors"
 	"io"
+	"strings"
 	"time"
 
 	"gw/channels/buffers"
@@ -16,6 +17,11 @@ const ChunkSize = 256 << 10
 
 // Buffers hold bytes that have not been redacted. None of them is handed to a door.
 var Buffers buffers.Pool
+
+// IsEvents reports whether a Content-Type is that of server-sent events, none of which may wait for the next.
+func IsEvents(contentType string) bool {
+	return strings.HasPrefix(strings.ToLower(contentType), "text/event-stream")
+}
 
 // Secrets maps the names that a service's configuration mentions to their values.
 type Secrets map[string][]byte

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"io"
 	"net/http/httptrace"
 	"sync"
 	"time"
@@ -26,11 +25,13 @@ type attempt struct {
 	cancel  context.CancelCauseFunc
 	trace   httptrace.ClientTrace
 	// upload is the body, if it is streamed.
-	upload *io.PipeReader
+	upload *upload
 	// alone is set when no other action uses the connection.
 	alone bool
 	// cleartext is set when a connection without TLS speaks HTTP/2.
 	cleartext bool
+	// mayGather is set when an upload over HTTP/1 may join its writes.
+	mayGather bool
 	stopping  sync.Once
 
 	mu      sync.Mutex
@@ -109,6 +110,9 @@ func (a *attempt) gotConn(info httptrace.GotConnInfo) {
 	}
 	a.wire, a.http2 = w, http2
 	if a.upload != nil && !http2 {
+		if a.mayGather {
+			a.upload.gathered = &w.gathered
+		}
 		// The transport reports a lost connection only after its read of the body has returned.
 		a.unwatch = context.AfterFunc(w.ctx, func() { a.control.Contain(func() { a.upload.CloseWithError(errDropped) }) })
 	}

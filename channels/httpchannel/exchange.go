@@ -202,8 +202,10 @@ func (x *exchange) begin(ctx context.Context) (_ *http.Request, err error) {
 	attemptCtx, a := newAttempt(ctx, x.payload.large(), x.control)
 	x.attempt, a.cleartext = a, x.service.pool == x.service.cleartext
 	if x.payload.stream != nil {
-		body := x.payload.newUpload(x.control)
-		request.Body, a.upload = body, body.PipeReader
+		a.upload = x.payload.newUpload(x.control)
+		request.Body = a.upload
+		// A client certificate allows renegotiation, whose messages must not be held.
+		a.mayGather = x.payload.mayBatch && x.service.config.ClientKeySecret == ""
 	} else if x.payload.size > 0 {
 		request.Body = io.NopCloser(x.payload.reader())
 	}

@@ -23,14 +23,14 @@ type payload struct {
 	started atomic.Bool
 	// failure is the stream's error, which the transport would reword.
 	failure atomic.Pointer[error]
-	// chunk is the size of a read from the stream.
-	chunk   int
-	reserve func(bytes int) error
+	// mayBatch lets the pieces of a long stream be joined.
+	mayBatch bool
+	reserve  func(bytes int) error
 }
 
 // load takes the caller's input. In a dialogue the server may speak first, so no byte is waited for.
 func (p *payload) load(streams channels.Streams, dialogue bool) error {
-	p.chunk, p.reserve = streams.InputChunk(), streams.Reserve
+	p.mayBatch, p.reserve = !streams.Narrow && !dialogue, streams.Reserve
 	if streams.Input == nil {
 		return nil
 	}
@@ -100,55 +100,6 @@ func (p *payload) reader() io.Reader {
 
 // large tells whether the body could keep a connection busy.
 func (p *payload) large() bool { return p.stream != nil || p.size > smallBody }
-
-// upload feeds a stream to the transport through a pipe, so that the transport's read can be
-// ended while the caller's is still blocked. An attempt that fails to connect leaves it unread.
-type upload struct {
-	*io.PipeReader
-	payload *payload
-	sink    *io.PipeWriter
-	control channels.Control
-	pumping bool
-}
-
-func (p *payload) newUpload(control channels.Control) *upload {
-	source, sink := io.Pipe()
-	return &upload{PipeReader: source, payload: p, sink: sink, control: control}
-}
-
-func (u *upload) Read(b []byte) (int, error) {
-	if !u.pumping {
-		if u.payload.started.Swap(true) {
-			return 0, errDropped
-		}
-		u.pumping = true
-		u.control.Go(u.pump)
-	}
-	return u.PipeReader.Read(b)
-}
-
-func (u *upload) pump() {
-	borrowed := channels.Buffers.Get(u.payload.chunk)
-	defer channels.Buffers.Put(borrowed)
-	buf := *borrowed
-	for {
-		n, err := u.payload.stream.Read(buf)
-		if err != nil && err != io.EOF {
-			u.payload.failure.Store(new(err))
-			u.sink.CloseWithError(err)
-			return
-		}
-		if n > 0 {
-			if _, closed := u.sink.Write(buf[:n]); closed != nil {
-				return
-			}
-		}
-		if err != nil {
-			u.sink.Close()
-			return
-		}
-	}
-}
 
 // sizedReader gives out a body's last bytes only when it has seen the body end there, so that the
 // upstream never takes part of one for the whole.

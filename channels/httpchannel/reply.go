@@ -226,7 +226,7 @@ func (d *delivery) close(redacted *redact.Writer) (err error) {
 }
 
 func (d *delivery) isEvents() bool {
-	return strings.HasPrefix(d.response.Header.Get("Content-Type"), "text/event-stream")
+	return channels.IsEvents(d.response.Header.Get("Content-Type"))
 }
 
 // sentKeys are the credentials that a reply's body may echo. An AWS signature is one, as it lets anyone

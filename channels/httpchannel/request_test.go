@@ -1,6 +1,7 @@
 package httpchannel
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -126,6 +128,37 @@ func TestBodiesArriveWhole(t *testing.T) {
 			call{method: "PUT", input: iotest.DataErrReader(strings.NewReader(text))}.on(service).want(t, 200, fmt.Sprint(-1, sum))
 		}
 		call{method: "POST", input: strings.NewReader("")}.on(service).want(t, 200, fmt.Sprint(0, sha256.Sum256(nil)))
+	})
+}
+
+// The pieces of a long upload are joined, but none waits for a caller that has paused.
+func TestPausedUploadHasArrivedSoFar(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, http2 bool) {
+		service := open(t, upstream(t, http2, func(w http.ResponseWriter, r *http.Request) {
+			size, _ := strconv.ParseInt(r.URL.RawQuery, 10, 64)
+			n, err := io.CopyN(io.Discard, r.Body, size)
+			w.Header().Set("Connection", "close")
+			fmt.Fprint(w, n, err)
+		}))
+		for _, size := range []int64{300 << 10, 1 << 20, 1<<20 + 1, 1<<20 + 40<<10} {
+			for _, declared := range []int64{-1, 2 * size} {
+				call{method: "PUT", target: fmt.Sprint("/?", size), input: stalled(t, size), size: declared}.on(service).want(t, 200, fmt.Sprint(size, nil))
+			}
+		}
+	})
+}
+
+func TestBytesThatComeWithAnErrorAreNotSent(t *testing.T) {
+	bothProtocols(t, func(t *testing.T, http2 bool) {
+		var got bytes.Buffer
+		server := unstarted(t, http2, func(_ http.ResponseWriter, r *http.Request) { _, _ = got.ReadFrom(r.Body) })
+		service, refusal := open(t, start(t, server)), errors.New("refused")
+		last := readerFunc(func(p []byte) (int, error) { return copy(p, "forbidden"), refusal })
+		wantError(t, call{method: "PUT", input: io.MultiReader(bytes.NewReader(make([]byte, 1<<20)), last)}.on(service).err, "refused")
+		service.Close()
+		if server.Close(); bytes.Contains(got.Bytes(), []byte("forbidden")) {
+			t.Error("the upstream got them")
+		}
 	})
 }
 

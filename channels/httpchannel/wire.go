@@ -4,6 +4,8 @@ import (
 	"context"
 	"net"
 	"sync"
+
+	"gw/channels/gather"
 )
 
 // wire is the connection beneath TLS, where writing can be stopped for certain.
@@ -13,6 +15,8 @@ type wire struct {
 	ctx     context.Context
 	end     context.CancelFunc
 	closing sync.Once
+	// gathered is held only during an upload over HTTP/1.
+	gathered gather.Writer
 
 	mu sync.Mutex
 	// owner is closed when the latest attempt on an HTTP/1 connection ends. After that nothing is
@@ -24,10 +28,13 @@ type wire struct {
 func newWire(conn net.Conn) *wire {
 	w := &wire{Conn: conn}
 	w.ctx, w.end = context.WithCancel(context.Background())
+	w.gathered = gather.Writer{To: writerFunc(w.send), Abort: func() { w.Close() }}
 	return w
 }
 
-func (w *wire) Write(p []byte) (int, error) {
+func (w *wire) Write(p []byte) (int, error) { return w.gathered.Write(p) }
+
+func (w *wire) send(p []byte) (int, error) {
 	w.mu.Lock()
 	select {
 	case <-w.owner:

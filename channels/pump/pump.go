@@ -1,4 +1,4 @@
-// Package pump passes an upstream's output on as it arrives, in pieces that suit a caller.
+// Package pump passes a stream on as it arrives, in pieces that suit its receiver.
 package pump
 
 import (
@@ -11,15 +11,15 @@ import (
 )
 
 const (
-	// smallBuffer is all that an action holds until its output proves to be a download.
+	// smallBuffer is all that an action holds until a stream proves to be a transfer.
 	smallBuffer = 16 << 10
-	// bulkRead is the size from which a piece of long output is taken for part of a download, not for an event.
+	// bulkRead is the size from which a piece of a long stream is taken for part of a transfer, not for an event.
 	bulkRead = 4 << 10
 	// bulkDelay is the longest that such a piece waits for more.
 	bulkDelay = 2 * time.Millisecond
 )
 
-// Copy passes on each piece as it arrives, until output that may be batched proves to be a download.
+// Copy passes on each piece as it arrives, until a stream that may be batched proves to be a transfer.
 func Copy(dst io.Writer, src io.Reader, mayBatch bool, control channels.Control) (readErr, writeErr error) {
 	buf := channels.Buffers.Get(smallBuffer)
 	defer channels.Buffers.Put(buf)
@@ -40,8 +40,8 @@ func Copy(dst io.Writer, src io.Reader, mayBatch bool, control channels.Control)
 	}
 }
 
-// batch joins the pieces of a download, which TLS and SSH hand over a record at a time, because every
-// write to a caller costs a message. A timer writes what has gathered when the upstream pauses.
+// batch joins the pieces of a transfer, which TLS and SSH hand over a record at a time, because every
+// write costs a message. A timer writes what has gathered when the source pauses.
 type batch struct {
 	dst io.Writer
 	buf []byte

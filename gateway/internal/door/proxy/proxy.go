@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"gw/channels/gather"
 	"gw/gateway/internal/action"
 	"gw/gateway/internal/door/handoff"
 	"gw/gateway/internal/door/peer"
@@ -141,6 +142,7 @@ func (d *Door) admitStranger(socket net.Conn) *proxyConn {
 
 func (d *Door) admit(socket net.Conn, who action.Identity) *proxyConn {
 	conn := &proxyConn{Conn: d.Path.Ledger().Admit(socket, who.Caller, false), socket: socket, who: who}
+	conn.gathered = gather.Writer{To: conn.Conn, Abort: conn.reset}
 	if run := d.Path.Payer(who); run != nil {
 		conn.surplus = conn.Assign(run) != nil
 	}
@@ -157,7 +159,7 @@ type proxyConn struct {
 	peer peer.Socket
 	// surplus marks a connection to a run's own listener that the run has no room for.
 	surplus  bool
-	gathered gathered
+	gathered gather.Writer
 
 	// A CONNECT sets the rest. early holds what was read past it.
 	early   io.Reader
@@ -177,6 +179,8 @@ func (c *proxyConn) Read(p []byte) (int, error) {
 	}
 	return c.Conn.Read(p)
 }
+
+func (c *proxyConn) Write(p []byte) (int, error) { return c.gathered.Write(p) }
 
 // reset makes the connection's end an error to its peer, where a clean one would mean "that was all".
 func (c *proxyConn) reset() {

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -116,7 +117,7 @@ func (p *proxyReply) setHead(head *gwv1.HttpResponse) error {
 	switch kind := p.field("Content-Type"); {
 	case p.bodyless(), p.left == 0, p.field("Grpc-Status") != "":
 		return nil // Such a reply is complete with its head, which must therefore wait for the end.
-	case strings.HasPrefix(kind, "text/event-stream"), isGRPC(kind):
+	case channels.IsEvents(kind), isGRPC(kind):
 		return p.stream(nil)
 	}
 	p.timer = time.AfterFunc(holdTime, func() {
@@ -165,10 +166,12 @@ func (p *proxyReply) stream(more []byte) error {
 		p.pass(more)
 		return http.NewResponseController(p.w).Flush()
 	}
-	if len(more) > holdBytes && p.r.ProtoMajor == 1 && p.r.TLS != nil {
-		return p.r.Context().Value(proxyConnKey{}).(*proxyConn).gather(send)
+	if len(more) <= holdBytes || p.r.ProtoMajor != 1 || p.r.TLS == nil {
+		return send()
 	}
-	return send()
+	gathered := &p.r.Context().Value(proxyConnKey{}).(*proxyConn).gathered
+	gathered.Hold()
+	return cmp.Or(send(), gathered.Release())
 }
 
 // pass writes b, but holds the byte that would complete a body with a length.

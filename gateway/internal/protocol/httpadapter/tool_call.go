@@ -217,7 +217,7 @@ func (c *toolCall) Do(ctx context.Context, grant action.Grant) (channels.Result,
 	}
 	var answers mcpwire.Answers
 	c.prepared.Watch = func(reply *http.Response) io.Writer {
-		if isEvents(reply.Header.Get("Content-Type")) {
+		if channels.IsEvents(reply.Header.Get("Content-Type")) {
 			return &answers
 		}
 		return nil
@@ -232,10 +232,6 @@ func (c *toolCall) Do(ctx context.Context, grant action.Grant) (channels.Result,
 	return result, err
 }
 
-func isEvents(contentType string) bool {
-	return strings.HasPrefix(strings.ToLower(contentType), "text/event-stream")
-}
-
 // filterLists leaves the tools that the rules refuse out of the reply, which then cannot keep its length or encoding.
 func (c *toolCall) filterLists(streams *channels.Streams) *mcpwire.ListFilter {
 	post := *c.request
@@ -247,7 +243,7 @@ func (c *toolCall) filterLists(streams *channels.Streams) *mcpwire.ListFilter {
 	streams.Output, streams.Verbatim = filter, false
 	streams.Head = func(head *gwv1.HttpResponse) error {
 		head.Headers = slices.DeleteFunc(head.GetHeaders(), func(h *gwv1.Header) bool {
-			filter.Events = filter.Events || h.GetName() == "Content-Type" && isEvents(h.GetValue())
+			filter.Events = filter.Events || h.GetName() == "Content-Type" && channels.IsEvents(h.GetValue())
 			return h.GetName() == "Etag" || strings.HasSuffix(h.GetName(), "Digest")
 		})
 		return passHead(head)
