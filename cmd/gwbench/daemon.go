@@ -55,9 +55,9 @@ func (b *bench) newDaemon(dir, config string) *daemon {
 
 // start returns once the gateway answers.
 func (d *daemon) start() *daemon {
-	d.cmd = d.b.command(d.env(), slices.Concat(d.wrapper, []string{d.gw, "serve"})...)
-	check(d.cmd.Start())
-	d.pid = d.cmd.Process.Pid
+	cmd := d.b.command(d.env(), slices.Concat(d.wrapper, []string{d.gw, "serve"})...)
+	check(cmd.Start())
+	d.cmd, d.pid = cmd, cmd.Process.Pid
 	ctx, cancel := context.WithTimeout(d.b.ctx, 30*time.Second)
 	defer cancel()
 	var err error

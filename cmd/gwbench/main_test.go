@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"errors"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -68,6 +69,13 @@ func TestRows(t *testing.T) {
 				t.Fatalf("got %v and %q", err, table)
 			}
 		})
+	}
+}
+
+func TestAMissingBinaryFailsItsRow(t *testing.T) {
+	s := settings{gw: "/missing/gw", dir: t.TempDir(), out: io.Discard}
+	if err := s.measure(t.Context(), row{run: func(b *bench) { b.newDaemon("", "").start() }}); !errors.Is(err, os.ErrNotExist) {
+		t.Fatal(err)
 	}
 }
 
