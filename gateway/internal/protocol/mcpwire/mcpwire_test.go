@@ -198,3 +198,30 @@ func FuzzListFilter(f *testing.F) {
 		}
 	})
 }
+
+// The count does not depend on where the stream is split, or on which line endings it has.
+func FuzzAnswers(f *testing.F) {
+	const progress = `data: {"jsonrpc":"2.0","method":"notifications/progress","params":{"result":1}}` + "\n\n"
+	f.Add(": hi\n\n"+progress, 1)
+	f.Add("id: 1\r\ndata: "+noList+"\r\n\r\n\r\n", 3)
+	f.Add("data: "+strings.Repeat(" ", eventStart)+noList+"\r\r", 100)
+	f.Fuzz(func(t *testing.T, before string, piece int) {
+		count := func(stream string, piece int) int32 {
+			var answers Answers
+			for p := range slices.Chunk([]byte(stream), piece) {
+				if n, err := answers.Write(p); n != len(p) || err != nil || len(answers.start) > eventStart {
+					t.Fatalf("took %d of %d bytes, holds %d: %v", n, len(p), len(answers.start), err)
+				}
+			}
+			return answers.count.Load()
+		}
+		before += "\n\n\n"
+		want := count(before, len(before)) + 2
+		for _, ending := range []string{"\n", "\r", "\r\n"} {
+			after := strings.ReplaceAll("data: "+noList+"\n\n"+progress+"event: message\ndata: {\"error\" : {}}\n\ndata: "+noList+"\n", "\n", ending)
+			if got := count(before+after, max(piece, 1)); got != want {
+				t.Fatalf("counted %d answers, not %d, with lines that end in %q", got, want, ending)
+			}
+		}
+	})
+}
