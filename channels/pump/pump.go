@@ -40,7 +40,7 @@ func Copy(dst io.Writer, src io.Reader, mayBatch bool, control channels.Control)
 	}
 }
 
-// batch joins the pieces of a transfer, which TLS and SSH hand over a record at a time, because every
+// batch joins the pieces of a transfer, which TLS hands over a record at a time, because every
 // write costs a message. A timer writes what has gathered when the source pauses.
 type batch struct {
 	dst io.Writer

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"gw/channels"
-	"gw/channels/pump"
 	"gw/channels/redact"
 )
 
@@ -35,25 +34,48 @@ func (a *action) forwardInput() {
 	_ = a.send(a.CloseWrite)
 }
 
+// smallChunk is all that an action holds while its output is short.
+const smallChunk = 16 << 10
+
 // sink is a redacted output. Once the action is cut off or end is called it writes nothing, even if a
 // goroutine is still reading from the host.
 type sink struct {
-	ctx      context.Context
-	cut      context.CancelCauseFunc
-	control  channels.Control
-	mayBatch bool
-	mu       sync.Mutex
-	writer   *redact.Writer
+	ctx context.Context
+	cut context.CancelCauseFunc
+	// chunk is the size of a read once the output has proved long.
+	chunk  int
+	mu     sync.Mutex
+	writer *redact.Writer
 }
 
 func (a *action) newSink(r *redact.Redactor, to io.Writer) *sink {
-	return &sink{ctx: a.ctx, cut: a.cut, control: a.control, mayBatch: !a.streams.Narrow, writer: r.NewWriter(cmp.Or(to, io.Discard), nil)}
+	chunk := channels.ChunkSize
+	if a.streams.Narrow {
+		chunk = smallChunk
+	}
+	return &sink{ctx: a.ctx, cut: a.cut, chunk: chunk, writer: r.NewWriter(cmp.Or(to, io.Discard), nil)}
 }
 
 // forward ignores a failed read: how the session ended says whether this was all.
-func (s *sink) forward(from io.Reader) { _, _ = pump.Copy(s, from, s.mayBatch, s.control) }
+//
+// It never waits for more, since the host may be waiting for an answer. A read takes every packet that has come, so
+// a download gathers by itself.
+func (s *sink) forward(from io.Reader) {
+	first := &io.LimitedReader{R: from, N: channels.ChunkSize}
+	if s.copy(first, smallChunk) == nil && first.N == 0 {
+		_ = s.copy(from, s.chunk)
+	}
+}
 
-// Write cuts the action off itself if it fails, since a batch is written while Copy waits for the host.
+func (s *sink) copy(from io.Reader, size int) error {
+	chunk := channels.Buffers.Get(size)
+	defer channels.Buffers.Put(chunk)
+	// The wrapper hides a WriteTo, which would use a buffer of its own.
+	_, err := io.CopyBuffer(s, struct{ io.Reader }{from}, *chunk)
+	return err
+}
+
+// Write cuts the action off if it fails.
 func (s *sink) Write(p []byte) (int, error) {
 	if s.ctx.Err() != nil {
 		return 0, context.Cause(s.ctx)

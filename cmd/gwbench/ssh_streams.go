@@ -40,9 +40,13 @@ func forwardRow(b *bench) {
 	}
 	kept, fresh := forward("sealed", 1, w.sealed, "")
 	keptOutside, freshOutside := forward("outside", 0, w.command, fmt.Sprintf("-F %q -S none", h.sshConfig))
-	sides := b.alternate(b.load(w.pid, 1, kept.repeat(small)), b.load(0, 1, keptOutside.repeat(small)), b.load(w.pid, 1, fresh.repeat(small)), b.load(0, 1, freshOutside.repeat(small)))
-	b.report(compared("an HTTPS request", microseconds, latency, sides[0], sides[1], target{}))
-	b.report(compared("the same on a new connection", milliseconds, latency, sides[2], sides[3], target{}))
+	tenfold, _ := transfers(10 * smallReply)
+	for _, e := range []exchange{small, tenfold} {
+		sides := b.alternate(b.load(w.pid, 1, kept.repeat(e)), b.load(0, 1, keptOutside.repeat(e)))
+		b.report(compared(fmt.Sprintf("an HTTPS request for %d KiB", e.reply>>10), microseconds, latency, sides[0], sides[1], target{}))
+	}
+	sides := b.alternate(b.load(w.pid, 1, fresh.repeat(small)), b.load(0, 1, freshOutside.repeat(small)))
+	b.report(compared("1 KiB on a new connection", milliseconds, latency, sides[0], sides[1], target{}))
 
 	size := int64(b.scaled(bulkSize))
 	down, up := transfers(size)
