@@ -4,7 +4,10 @@ package sqlresult
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	gwv1 "gw/proto/gw/v1"
 )
@@ -19,6 +22,8 @@ type Output struct {
 
 	line             []byte
 	inRows, inCopied bool
+	width            int
+	decoder          jsontext.Decoder
 }
 
 func (o *Output) Write(p []byte) (int, error) {
@@ -39,11 +44,7 @@ func (o *Output) Write(p []byte) (int, error) {
 
 func (o *Output) takeLine() error {
 	if o.inRows {
-		var values []*string
-		if err := json.Unmarshal(o.line, &values); err != nil {
-			return err
-		}
-		return o.Row(values)
+		return o.takeRow()
 	}
 	var head struct {
 		Columns []string
@@ -53,8 +54,33 @@ func (o *Output) takeLine() error {
 	if o.inRows, o.inCopied = !head.Copy, head.Copy; err != nil || head.Copy {
 		return err
 	}
+	o.width = len(head.Columns)
 	return o.Columns(head.Columns)
 }
+
+// takeRow reads tokens, since json.Unmarshal would take most of a long result's time.
+func (o *Output) takeRow() error {
+	o.decoder.Reset(bytes.NewBuffer(o.line))
+	values, texts := make([]*string, o.width), make([]string, o.width)
+	if open, err := o.decoder.ReadToken(); err != nil || open.Kind() != '[' {
+		return errNoRow
+	}
+	for i := range values {
+		switch value, _ := o.decoder.ReadToken(); value.Kind() {
+		case '"':
+			texts[i], values[i] = value.String(), &texts[i]
+		case 'n':
+		default:
+			return errNoRow
+		}
+	}
+	if o.decoder.PeekKind() != ']' {
+		return errNoRow
+	}
+	return o.Row(values)
+}
+
+var errNoRow = errors.New("a line of the result is no row of its columns")
 
 // Ending is all of a result but its columns and rows.
 type Ending struct {

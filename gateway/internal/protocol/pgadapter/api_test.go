@@ -109,6 +109,8 @@ func TestStreams(t *testing.T) {
 	for _, c := range []struct{ text, input, output, tag string }{
 		{"COPY items FROM STDIN", "7\t<bolt>\n", "", "COPY 1"},
 		{"SELECT id, name FROM items WHERE id > 1", "", "{\"columns\":[\"id\",\"name\"]}\n[\"2\",null]\n[\"7\",\"<bolt>\"]\n", "SELECT 2"},
+		{`SELECT E'"\\\né\x01' AS a`, "", `{"columns":["a"]}` + "\n" + `["\"\\\né\u0001"]` + "\n", "SELECT 1"},
+		{"SELECT", "", "{\"columns\":[]}\n[]\n", "SELECT 1"},
 		{"COPY (SELECT 1, 2) TO STDOUT", "", "{\"copy\":true}\n1\t2\n", "COPY 1"},
 		{"VACUUM items", "", "", "VACUUM"},
 	} {

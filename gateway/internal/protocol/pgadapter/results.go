@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/jackc/pgx/v5/pgproto3"
 
 	"gw/channels/pgchannel/pgwire"
@@ -33,6 +34,7 @@ type results struct {
 
 	result gwv1.SqlResult
 	lines  bytes.Buffer
+	row    pgproto3.DataRow
 	// size is that of the rows so far.
 	size int
 }
@@ -87,35 +89,50 @@ func (r *results) takeColumns(message pgwire.Message) error {
 		names[i] = printable.UTF8(field.Name)
 		r.result.Columns = append(r.result.Columns, &gwv1.SqlColumn{Name: names[i], TypeOid: field.DataTypeOID})
 	}
-	return r.line(map[string][]string{"columns": names})
+	encoder := json.NewEncoder(&r.lines)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(map[string][]string{"columns": names})
 }
 
 func (r *results) takeRow(message pgwire.Message) error {
-	var row pgproto3.DataRow
-	if err := message.Decode(&row); err != nil {
+	if err := message.Decode(&r.row); err != nil {
 		return err
 	}
-	values := make([]*string, len(row.Values))
-	for i, value := range row.Values {
-		if r.size += len(value) + valueOverhead; value != nil {
-			values[i] = new(string(value))
+	line := append(r.lines.AvailableBuffer(), '[')
+	for i, value := range r.row.Values {
+		if i > 0 {
+			line = append(line, ',')
+		}
+		if r.size += len(value) + valueOverhead; value == nil {
+			line = append(line, "null"...)
+		} else {
+			line, _ = jsontext.AppendQuote(line, value) // It replaces what is not UTF-8, and its error only says so.
 		}
 	}
-	if !r.streamed {
-		if r.size > maxUnaryRows {
-			return gwv1.Errorf(gwv1.Reason_REASON_RESPONSE_TOO_LARGE, "the rows do not fit the %d MiB of a unary reply; use LIMIT, or ExecuteStream", maxUnaryRows>>20)
-		}
-		if err := r.reserve(valueMemory * (1 + len(values))); err != nil {
-			return err
-		}
+	r.lines.Write(append(line, "]\n"...))
+	if r.streamed {
+		return nil
 	}
-	return r.line(values)
+	return r.keepRow()
 }
 
-func (r *results) line(value any) error {
-	encoder := json.NewEncoder(&r.lines)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+// keepRow adds the latest row to a unary result.
+func (r *results) keepRow() error {
+	if r.size > maxUnaryRows {
+		return gwv1.Errorf(gwv1.Reason_REASON_RESPONSE_TOO_LARGE, "the rows do not fit the %d MiB of a unary reply; use LIMIT, or ExecuteStream", maxUnaryRows>>20)
+	}
+	count := len(r.row.Values)
+	if err := r.reserve(valueMemory * (1 + count)); err != nil {
+		return err
+	}
+	values, texts, row := make([]gwv1.SqlValue, count), make([]string, count), &gwv1.SqlRow{Values: make([]*gwv1.SqlValue, count)}
+	for i, value := range r.row.Values {
+		if row.Values[i] = &values[i]; value != nil {
+			texts[i], values[i].Text = printable.UTF8(value), &texts[i]
+		}
+	}
+	r.result.Rows = append(r.result.Rows, row)
+	return nil
 }
 
 func sqlMessage(message pgwire.Message) (*gwv1.SqlMessage, error) {
@@ -132,17 +149,6 @@ func sqlMessage(message pgwire.Message) (*gwv1.SqlMessage, error) {
 func (r *results) whole(output []byte) *gwv1.SqlResult {
 	if data, isCopy := bytes.CutPrefix(output, []byte(copyLine)); isCopy {
 		r.result.CopyData = data
-		return &r.result
-	}
-	_, rows, _ := bytes.Cut(output, []byte("\n"))
-	for line := range bytes.Lines(rows) {
-		var values []*string
-		_ = json.Unmarshal(line, &values) // takeRow wrote it.
-		row := &gwv1.SqlRow{Values: make([]*gwv1.SqlValue, len(values))}
-		for i, value := range values {
-			row.Values[i] = &gwv1.SqlValue{Text: value}
-		}
-		r.result.Rows = append(r.result.Rows, row)
 	}
 	return &r.result
 }
