@@ -128,6 +128,15 @@ func TestARunCannotTellASecretFromTheRestOfItsRelease(t *testing.T) {
 	}
 }
 
+func TestAnIndexFindsWhatAScanDoes(t *testing.T) {
+	s := searched{text: []byte("image: shop:1")}
+	for i := range maxScans {
+		if !s.contains("shop:1") || s.contains("shop:2") {
+			t.Fatalf("wrong after %d searches", 2*i)
+		}
+	}
+}
+
 func TestAListKeepsOnlyReleasesAndItsPlace(t *testing.T) {
 	other := `{"type": "Opaque", "metadata": {"name": "HIDDEN"}, "data": {"release": "HIDDEN=="}}`
 	list := fmt.Sprintf(`{"items": [%s, %s, %[1]s, %s], "metadata": {"continue": "next"}}`, other, stored(nil), stored(nil))

@@ -109,8 +109,8 @@ func (r *release) withhold() {
 			hook["manifest"] = c.manifest(text)
 		}
 	}
-	c.inPublic = suffixarray.New(c.public.Bytes())
-	c.inSecrets = suffixarray.New([]byte(strings.Join(slices.Collect(maps.Keys(c.secret)), "\x00")))
+	c.inPublic.text = c.public.Bytes()
+	c.inSecrets.text = []byte(strings.Join(slices.Collect(maps.Keys(c.secret)), "\x00"))
 	r.Config, r.Chart.Values = c.values(r.Config), c.values(r.Chart.Values)
 
 	delete(r.Info, "resources")
@@ -130,9 +130,29 @@ func (r *release) withhold() {
 type cleaner struct {
 	// public is the text of the objects that are no Secrets.
 	public              bytes.Buffer
-	inPublic, inSecrets *suffixarray.Index
+	inPublic, inSecrets searched
 	// secret has the values in Secrets, and withheld those of the chart that were left out.
 	secret, withheld map[string]bool
+}
+
+// maxScans is about how many scans of a text cost as much as its index.
+const maxScans = 256
+
+// searched is a text that is indexed once it has been searched often.
+type searched struct {
+	text  []byte
+	scans int
+	index *suffixarray.Index
+}
+
+func (s *searched) contains(part string) bool {
+	if s.scans++; s.scans <= maxScans {
+		return bytes.Contains(s.text, []byte(part))
+	}
+	if s.index == nil {
+		s.index = suffixarray.New(s.text)
+	}
+	return s.index.Lookup([]byte(part), 1) != nil
 }
 
 func (c *cleaner) manifest(text string) string {
@@ -248,8 +268,8 @@ func (c *cleaner) values(node any) any {
 		}
 	case string, json.Number:
 		text := fmt.Sprint(node)
-		isSecret := c.secret[text] || len(text) >= minScrubbed && c.inSecrets.Lookup([]byte(text), 1) != nil
-		if text != "" && (isSecret || c.inPublic.Lookup([]byte(text), 1) == nil) {
+		isSecret := c.secret[text] || len(text) >= minScrubbed && c.inSecrets.contains(text)
+		if text != "" && (isSecret || !c.inPublic.contains(text)) {
 			c.withheld[text] = true
 			return Withheld
 		}
