@@ -58,7 +58,7 @@ func mcpRow(b *bench) {
 	tools := r.startMCP()
 	tenfold, _ := transfers(10 * smallReply)
 	for _, e := range []exchange{small, tenfold} {
-		sides := b.alternate(b.load(tools.pid, 1, tools.door().repeat(e)), b.load(d.pid, 1, r.unary().repeat(e)))
+		sides := b.alternate(b.lone(tools.pid, tools.door().repeat(e)), b.lone(d.pid, r.unary().repeat(e)))
 		b.report(compared(fmt.Sprintf("time for %d KiB, beside Execute", e.reply>>10), microseconds, latency, sides[0], sides[1], target{}))
 	}
 }

@@ -59,6 +59,11 @@ func (b *bench) load(server, callers int, do call) side {
 	return func() sample { return b.drive(server, callers, b.roundLength(), do) }
 }
 
+// lone is a side with one caller, whose median time needs only a quarter of a round.
+func (b *bench) lone(server int, do call) side {
+	return func() sample { return b.drive(server, 1, b.roundLength()/4, do) }
+}
+
 // once is a side whose round is a single call.
 func (b *bench) once(server int, do call) side {
 	return func() sample { return b.drive(server, 1, 0, do) }

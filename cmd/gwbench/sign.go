@@ -26,7 +26,7 @@ func signRow(b *bench) {
 	}
 	verified := func(server int, command func() *exec.Cmd) side {
 		return func() sample {
-			measured := b.load(server, 1, prints(0, command))()
+			measured := b.lone(server, prints(0, command))()
 			output(b.command(nil, git("verify-commit", "HEAD")...))
 			return measured
 		}

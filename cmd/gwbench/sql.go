@@ -27,7 +27,7 @@ func sqlRow(b *bench) {
 	for _, count := range sizes {
 		query := fmt.Sprintf("SELECT * FROM orders ORDER BY id LIMIT %d", count)
 		counted := func(server int, rows func() (int, error)) side {
-			return b.load(server, 1, func(int) error {
+			return b.lone(server, func(int) error {
 				got, err := rows()
 				return cmp.Or(err, expect("the number of rows", got, count))
 			})

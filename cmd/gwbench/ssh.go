@@ -93,14 +93,14 @@ func sshRow(b *bench) {
 	}))
 	defer bare.Close()
 	sides := b.alternate(
-		b.load(d.pid, 1, func(int) error {
+		b.lone(d.pid, func(int) error {
 			d.admitted.Add(1)
 			reply, err := h.run.Execute(b.ctx, request)
 			result := reply.GetSsh()
 			return cmp.Or(err, expect("success", result != nil && result.ExitCode != nil && result.GetExitCode() == 0, true))
 		}),
-		b.load(h.masterPID, 1, prints(0, func() *exec.Cmd { return b.command(nil, "ssh", "-F", h.sshConfig, "box", "true") })),
-		b.load(0, 1, func(int) error {
+		b.lone(h.masterPID, prints(0, func() *exec.Cmd { return b.command(nil, "ssh", "-F", h.sshConfig, "box", "true") })),
+		b.lone(0, func(int) error {
 			session, err := bare.NewSession()
 			if err != nil {
 				return err

@@ -14,11 +14,11 @@ func sshDoorRow(b *bench) {
 	d := h.run.daemon
 	inRun, outside := b.typeInto(d.newWorkplace(0).sealed("sh")), b.typeInto(b.command(nil, "sh"))
 	sides := b.alternate(
-		b.load(d.pid, 1, func(int) error {
+		b.lone(d.pid, func(int) error {
 			d.admitted.Add(1)
 			return inRun("ssh -n box true")
 		}),
-		b.load(0, 1, func(int) error { return outside(fmt.Sprintf("ssh -n -F %q -S none box true", h.sshConfig)) }))
+		b.lone(0, func(int) error { return outside(fmt.Sprintf("ssh -n -F %q -S none box true", h.sshConfig)) }))
 	b.report(compared("time", milliseconds, latency, sides[0], sides[1], atMost(0.5)))
 }
 

@@ -42,10 +42,10 @@ func forwardRow(b *bench) {
 	keptOutside, freshOutside := forward("outside", 0, w.command, fmt.Sprintf("-F %q -S none", h.sshConfig))
 	tenfold, _ := transfers(10 * smallReply)
 	for _, e := range []exchange{small, tenfold} {
-		sides := b.alternate(b.load(w.pid, 1, kept.repeat(e)), b.load(0, 1, keptOutside.repeat(e)))
+		sides := b.alternate(b.lone(w.pid, kept.repeat(e)), b.lone(0, keptOutside.repeat(e)))
 		b.report(compared(fmt.Sprintf("an HTTPS request for %d KiB", e.reply>>10), microseconds, latency, sides[0], sides[1], target{}))
 	}
-	sides := b.alternate(b.load(w.pid, 1, fresh.repeat(small)), b.load(0, 1, freshOutside.repeat(small)))
+	sides := b.alternate(b.lone(w.pid, fresh.repeat(small)), b.lone(0, freshOutside.repeat(small)))
 	b.report(compared("1 KiB on a new connection", milliseconds, latency, sides[0], sides[1], target{}))
 
 	size := int64(b.scaled(bulkSize))
@@ -77,7 +77,7 @@ func terminalRow(b *bench) {
 	for _, size := range []int{1, 10 * smallReply} {
 		typed := func(server int, echo func([]byte) error) side {
 			text, at := repeated(prose, size+len(prose)), 0
-			return b.load(server, 1, func(int) error {
+			return b.lone(server, func(int) error {
 				at = (at + 1) % len(prose)
 				return echo(text[at:][:size])
 			})
