@@ -70,6 +70,8 @@ type Node struct {
 	lockdowns map[string]*gwv1.LockdownChanged
 	// unshared holds the runs of which this node may know more than etcd.
 	unshared map[string]struct{}
+	// claims is the newest batch of runs to be created.
+	claims *claims
 	// peers says when each live node was last seen. formerPeers were live when etcd lost its data,
 	// which this node saw at lostAt.
 	peers       map[string]time.Time

@@ -32,6 +32,7 @@ func init() {
 	scenarios["a remote command stops with its run"] = remoteCommandStops
 	scenarios["a stop that another node cannot confirm"] = unconfirmedElsewhere
 	scenarios["one creator wins an ID"] = oneCreatorWins
+	scenarios["large runs begin and end together"] = largeRunsTogether
 	scenarios["unknown runs are looked up cheaply"] = unknownRuns
 	scenarios["lockdown covers the fleet"] = lockdownCoversTheFleet
 	scenarios["clocks disagree"] = clocksDisagree
@@ -216,6 +217,39 @@ func oneCreatorWins(w *world) {
 		if winners.Load() > 1 || winners.Load()+unsure.Load() == 0 {
 			w.Fatalf("%d creators won", winners.Load())
 		}
+	}
+}
+
+// Together they are more than etcd takes in one transaction.
+func largeRunsTogether(w *world) {
+	a, b := w.join("a"), w.join("b")
+	seal := &gwv1.Seal{Exposed: slices.Repeat([][]byte{bytes.Repeat([]byte("/path"), 200)}, 150)}
+	runs := make([]*gwtest.Run, 16)
+	var creating sync.WaitGroup
+	for i := range runs {
+		creating.Go(func() {
+			created, err := a.Admin.CreateRun(w.Context(), &gwv1.CreateRunRequest{Seal: seal})
+			if err == nil {
+				runs[i] = &gwtest.Run{ID: created.GetRun().GetRunId(), Token: created.GetToken()}
+			} else if gwv1.ReasonOf(err) != unreachable || strings.Contains(err.Error(), "large") {
+				w.Error(err)
+			}
+		})
+	}
+	creating.Wait()
+	for i := range runs {
+		if runs[i] == nil {
+			runs[i] = a.NewRun(&gwv1.CreateRunRequest{Seal: seal})
+		}
+		b.answers(runs[i], allowed)
+	}
+	w.everywhere(func() *gwv1.Ending {
+		reply, err := a.Admin.ExpireRuns(w.Context(), &gwv1.ExpireRunsRequest{All: true})
+		w.must(err)
+		return reply.GetEnding()
+	})
+	for _, run := range runs {
+		b.answers(run, expired)
 	}
 }
 

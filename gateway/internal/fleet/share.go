@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// runsAtOnce keeps a transaction within etcd's default limits of 128 operations and 1.5 MiB.
-	runsAtOnce = 64
+	// These keep a transaction within etcd's default limits of 128 operations and 1.5 MiB.
+	runsAtOnce, bytesAtOnce = 64, 1 << 20
 	// transactionsAtOnce share etcd's syncs, and reach each node together, so that they share its commits too.
 	transactionsAtOnce = 16
 )
@@ -90,6 +90,7 @@ func (n *Node) shareRuns(ctx context.Context, ids []string) error {
 		}
 		var conditions []etcd.Cmp
 		var writes []etcd.Op
+		size := 0
 		for i, id := range ids {
 			var shared *gwv1.SharedRun
 			var revision int64
@@ -105,8 +106,13 @@ func (n *Node) shareRuns(ctx context.Context, ids []string) error {
 				return err
 			}
 			if knowsMore(local, shared.GetState()) {
-				conditions, writes = append(conditions, unchanged(runPrefix+id, revision)), append(writes, n.putRun(local, shared.GetState()))
+				write := n.putRun(local, shared.GetState())
+				conditions, writes = append(conditions, unchanged(runPrefix+id, revision)), append(writes, write)
+				size += len(write.ValueBytes())
 			}
+		}
+		if half := len(ids) / 2; size > bytesAtOnce && half > 0 {
+			return cmp.Or(n.shareRuns(ctx, ids[:half]), n.shareRuns(ctx, ids[half:]))
 		}
 		if len(writes) == 0 {
 			break
@@ -160,10 +166,10 @@ func (n *Node) Create(created *gwv1.RunCreated) (*runstate.Run, error) {
 	}
 	ours := &gwv1.RunState{Created: created, CreatedAt: n.Clock.Now().Wall, Deadline: created.GetDeadline()}
 	// Compare token hashes to learn which creator won. The transaction may have been retried, so its result does not say.
-	if _, err := n.store.change(n.ctx, []etcd.Cmp{unchanged(runPrefix+id, 0)}, n.putRun(ours, nil)); err != nil {
+	stale, err := n.claim(id, n.putRun(ours, nil))
+	if err != nil {
 		return nil, unreachable(err)
 	}
-	stale := n.sync()
 	run, err := n.Runs.ByID(id)
 	if run == nil {
 		return nil, cmp.Or(err, stale, unreachable(errLost))
