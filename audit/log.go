@@ -104,6 +104,16 @@ func (c *Commit) Wait() error {
 	return c.err
 }
 
+// Durable reports whether Wait would return nil at once.
+func (c *Commit) Durable() bool {
+	select {
+	case <-c.done:
+		return c.err == nil
+	default:
+		return false
+	}
+}
+
 // Append queues a record that has its Time and Event, which is the log's from then on. Records are
 // written in the order of the calls. Append does no I/O, so the caller may hold its own lock.
 func (l *Log) Append(record *gwv1.Record) *Commit {

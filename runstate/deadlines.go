@@ -13,7 +13,7 @@ const (
 	WarnBefore = 5 * time.Minute
 	// pollInterval is for a clock that is not the machine's.
 	pollInterval = 20 * time.Millisecond
-	// An ended run stays in memory for keepEnded after its last use, or for keepCrowded if more than maxEnded are there.
+	// An ended run stays in memory for keepEnded after its last use, or for keepCrowded if others come while more than maxEnded are there.
 	keepEnded   = 30 * time.Second
 	keepCrowded = 250 * time.Millisecond
 	maxEnded    = 1024
@@ -28,11 +28,11 @@ func (r *Registry) watch(timer *alarm.Alarm) {
 		poll = time.Tick(pollInterval)
 	}
 	for {
-		due, ended := r.fireDeadlines()
+		due, crowded := r.fireDeadlines()
 		if r.clock.system {
 			timer.Set(due.Wall, due.Boot)
 		}
-		if crowding == nil && ended > maxEnded {
+		if crowding == nil && crowded {
 			crowding = time.After(keepCrowded)
 		}
 		select {
@@ -74,8 +74,8 @@ func (run *Run) due() Instant {
 	return run.deadline.Add(-WarnBefore)
 }
 
-// fireDeadlines ends the overdue runs, and returns when to call it next, and how many ended runs are in memory.
-func (r *Registry) fireDeadlines() (next Instant, ended int) {
+// fireDeadlines ends the overdue runs, and returns when to call it next, and whether memory is crowded.
+func (r *Registry) fireDeadlines() (next Instant, crowded bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := r.clock.Now()
@@ -100,7 +100,7 @@ func (r *Registry) fireDeadlines() (next Instant, ended int) {
 	if !r.fleet.lapsed {
 		next = earliest(next, r.fleet.leaseEnd)
 	}
-	return next, len(r.runs) - len(r.active)
+	return next, r.crowded
 }
 
 // checkClock ends the run if its deadline has passed.
@@ -134,9 +134,13 @@ func (r *Registry) evict(keep time.Duration) {
 		r.forget(run)
 		r.evictions.Add(1)
 	}
+	r.crowded = r.crowded && len(r.runs)-len(r.active) > maxEnded
 }
 
 func (r *Registry) endRecorded(run *Run) bool {
+	if run.endCommit == nil || run.endCommit.Durable() {
+		return true
+	}
 	state, err := r.log.Run(run.ID())
 	return err == nil && state.GetEnded() != nil
 }

@@ -1,6 +1,7 @@
 package runstate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -105,9 +106,11 @@ func (r *Registry) appendLockdown(change *gwv1.LockdownChanged) *audit.Commit {
 func (r *Registry) endEach(order Order, runs []*Run) *Ending {
 	ending := &Ending{registry: r}
 	now := r.clock.Now()
-	// The deepest first, so that each run that is named gets the order's own cause.
+	// The deepest first, so that each run that is named gets the order's own cause. Then the oldest, as they lie in memory.
 	named := map[*Run]bool{}
-	for _, run := range slices.SortedStableFunc(slices.Values(runs), func(a, b *Run) int { return b.depth - a.depth }) {
+	for _, run := range slices.SortedStableFunc(slices.Values(runs), func(a, b *Run) int {
+		return cmp.Or(b.depth-a.depth, cmp.Compare(a.createdAt, b.createdAt))
+	}) {
 		r.checkClock(run, now)
 		if run.ended == nil {
 			r.end(run, now, order)
@@ -142,15 +145,15 @@ func (r *Registry) end(run *Run, now Instant, order Order) {
 		run.ended.EndedAt = run.deadline.Wall
 	}
 	run.endCommit = r.log.Append(&gwv1.Record{Time: now.Wall, Event: &gwv1.Record_RunEnded{RunEnded: run.ended}})
-	run.refusals, run.lastUsed = allowance{}, now.Boot
+	run.refusals, run.lastUsed, r.lastEnded = allowance{}, now.Boot, run
 	if _, active := r.active[run]; active {
 		run.countAbove(-1)
 		delete(r.active, run)
 	}
 	run.kept.Store(nil)
-	cause := run.endedError()
 	for flight := range run.flights {
-		flight.cut(cause)
+		flight.cut(run.endedError())
+		r.cutOff[run] = struct{}{}
 	}
 	run.announce()
 	r.rouse()

@@ -1,6 +1,11 @@
 package runstate
 
-import gwv1 "gw/proto/gw/v1"
+import (
+	"maps"
+	"slices"
+
+	gwv1 "gw/proto/gw/v1"
+)
 
 // ErrNoLease is what actions are told by a node of a fleet whose lease has run out.
 var ErrNoLease = gwv1.Errorf(gwv1.Reason_REASON_FLEET_UNREACHABLE,
@@ -82,11 +87,9 @@ func (r *Registry) Active(id string, token TokenHash) *Run {
 func (r *Registry) Ended() *Ending {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var ended []*Run
-	for _, run := range r.runs {
-		if run.ended != nil {
-			ended = append(ended, run)
-		}
+	ended := slices.Collect(maps.Keys(r.cutOff))
+	if r.lastEnded != nil {
+		ended = append(ended, r.lastEnded)
 	}
 	return r.endEach(Order{}, ended)
 }

@@ -50,6 +50,11 @@ type Registry struct {
 	runs    map[string]*Run
 	byToken map[TokenHash]*Run
 	active  map[*Run]struct{}
+	// crowded is true from when a run comes into memory beside too many ended ones, until there are fewer.
+	crowded bool
+	// cutOff are the ended runs in memory that had actions in flight, and lastEnded is the one whose record comes last.
+	cutOff    map[*Run]struct{}
+	lastEnded *Run
 	// nextDue is no later than the next deadline or warning.
 	nextDue Instant
 	// lockdown is the last change of the lockdown that took effect, or nil.
@@ -73,7 +78,7 @@ func Open(log *audit.Log, clock Clock, events Events) (*Registry, error) {
 	r := &Registry{
 		log: log, clock: clock, events: events,
 		wake: make(chan struct{}, 1), stop: make(chan struct{}),
-		runs: map[string]*Run{}, byToken: map[TokenHash]*Run{}, active: map[*Run]struct{}{},
+		runs: map[string]*Run{}, byToken: map[TokenHash]*Run{}, active: map[*Run]struct{}{}, cutOff: map[*Run]struct{}{},
 		suspensions: map[gwv1.Reason]*gwv1.Error{}, strangers: map[int64]*allowance{},
 		lockdown: log.Lockdown(), fleet: membership{leaseEnd: never},
 	}
@@ -321,6 +326,7 @@ func (r *Registry) insert(state *gwv1.RunState) *Run {
 	if run.ended != nil {
 		run.refusals.used = counts.GetRefusedAfterEnd()
 	}
+	r.crowded = r.crowded || len(r.runs)-len(r.active) > maxEnded
 	r.runs[run.ID()] = run
 	r.byToken[TokenHash(run.created.GetTokenHash())] = run
 	r.rouse()
@@ -329,6 +335,7 @@ func (r *Registry) insert(state *gwv1.RunState) *Run {
 
 func (r *Registry) forget(run *Run) {
 	delete(r.runs, run.ID())
+	delete(r.cutOff, run)
 	if run.parent != nil {
 		delete(run.parent.children, run)
 	}

@@ -75,7 +75,7 @@ func DecodeRequest(requestID, stored []byte) (*gwv1.UsedRequest, error) {
 // records alone, which is how verification rebuilds the index.
 func (s *State) SegmentEntries() []store.Entry {
 	resume := &gwv1.Resume{Seq: s.Tail.Last, Running: s.RunningInOrder(), Lockdown: s.Lockdown}
-	entries := slices.Grow(slices.Clone(s.Tail.Entries()), 1+len(s.Requests)+len(s.tokens)+2*len(s.Runs))
+	entries := slices.Grow(slices.Clone(s.Tail.Entries()), 1+len(s.Requests)+len(s.tokens)+2*len(s.changed))
 	put := func(in boltread.Bucket, key string, value []byte) {
 		entries = append(entries, store.Entry{In: in, Key: []byte(key), Value: value})
 	}
@@ -88,10 +88,8 @@ func (s *State) SegmentEntries() []store.Entry {
 	for token, id := range s.tokens {
 		put(TokensBucket, token, []byte(id))
 	}
-	for id, r := range s.Runs {
-		if !r.changed {
-			continue
-		}
+	for _, r := range s.changed {
+		id := r.Created.RunId
 		var active []byte
 		if r.Ended == nil {
 			active = []byte{1}
@@ -107,17 +105,17 @@ func (s *State) SegmentEntries() []store.Entry {
 
 // CloseSegment forgets what the index now holds.
 func (s *State) CloseSegment() {
-	for id, r := range s.Runs {
+	for _, r := range s.changed {
 		r.changed = false
 		if r.Ended != nil {
-			delete(s.Runs, id)
+			delete(s.Runs, r.Created.RunId)
 		}
 	}
 	maps.DeleteFunc(s.Requests, func(_ string, request *gwv1.UsedRequest) bool {
 		return request.Outcome != gwv1.Outcome_OUTCOME_UNSPECIFIED
 	})
 	clear(s.tokens)
-	s.Tail = segments.After(s.Tail.Last)
+	s.changed, s.Tail = nil, segments.After(s.Tail.Last)
 }
 
 // RunningInOrder lists the running actions by their starts.

@@ -34,6 +34,8 @@ type State struct {
 
 	index  lookup
 	tokens map[string]string
+	// changed lists the runs that differ from the index, so that writing it costs nothing for the other active ones.
+	changed []*run
 	// opening is true from a rotated file's first record to the last one carried into it.
 	opening bool
 }
@@ -225,8 +227,7 @@ func (s *State) countRefusals(runID string, reason gwv1.Reason, count uint64, qu
 	if r == nil {
 		return err
 	}
-	s.Runs[runID], r.changed = r, true
-	r.Counts.Refused += count
+	s.change(runID, r).Counts.Refused += count
 	if IsLate(reason) {
 		r.Counts.RefusedAfterEnd += count
 	}
@@ -251,7 +252,7 @@ func (s *State) addRun(added *gwv1.RunState) error {
 	if earlier != nil {
 		return fmt.Errorf("run %q is created a second time", id)
 	}
-	s.Runs[id] = &run{RunState: copyRun(added), changed: true}
+	s.change(id, &run{RunState: copyRun(added)})
 	if len(token) > 0 {
 		s.tokens[string(token)] = id
 	}
@@ -325,10 +326,18 @@ func (s *State) knownRun(id string) (*run, error) {
 
 func (s *State) changeRun(id string) (*run, error) {
 	r, err := s.knownRun(id)
-	if err == nil && !r.changed {
-		s.Runs[id], r.changed = r, true
+	if err == nil {
+		s.change(id, r)
 	}
 	return r, err
+}
+
+// change returns the run, to be changed.
+func (s *State) change(id string, r *run) *run {
+	if !r.changed {
+		s.Runs[id], r.changed, s.changed = r, true, append(s.changed, r)
+	}
+	return r
 }
 
 // findRun changes nothing, so readers may share it. It returns nil for an unknown run.
@@ -341,8 +350,8 @@ func (s *State) findRun(id string) (*run, error) {
 		return nil, err
 	}
 	found, err := DecodeRun(stored)
-	if err != nil {
-		return nil, err
+	if err != nil || found.Created.RunId != id {
+		return nil, ErrIndexDamaged
 	}
 	return &run{RunState: found}, nil
 }

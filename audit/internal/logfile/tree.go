@@ -43,14 +43,6 @@ func (s *State) lineage(runs []*run, id string) ([]*run, error) {
 	return runs, nil
 }
 
-// counts returns the counts of a run, to be changed.
-func (s *State) counts(r *run) *gwv1.RunCounts {
-	if !r.changed {
-		s.Runs[r.Created.RunId], r.changed = r, true
-	}
-	return r.Counts
-}
-
 func (s *State) create(created *gwv1.RunCreated, now int64) error {
 	ancestors, err := s.lineage(nil, created.GetParent())
 	if err == nil {
@@ -60,7 +52,7 @@ func (s *State) create(created *gwv1.RunCreated, now int64) error {
 		return err
 	}
 	for _, r := range ancestors {
-		s.counts(r).Descendants++
+		s.change(r.Created.RunId, r).Counts.Descendants++
 	}
 	return nil
 }
@@ -72,10 +64,10 @@ func (s *State) charge(id string, started, tokens uint64) error {
 	if err != nil || len(runs) == 0 {
 		return err
 	}
-	s.counts(runs[0]).Started += started
+	s.change(id, runs[0]).Counts.Started += started
 	runs[0].Counts.ModelTokens += tokens
 	for _, r := range runs[1:] {
-		s.counts(r).DescendantsStarted += started
+		s.change(r.Created.RunId, r).Counts.DescendantsStarted += started
 		r.Counts.DescendantsModelTokens += tokens
 	}
 	return nil

@@ -35,7 +35,7 @@ func newFollower(t *testing.T) *follower {
 	})
 	n := &Node{
 		Options: Options{Runs: runs, Log: log, Clock: clock, Logger: slog.New(slog.DiscardHandler)}, ctx: t.Context(),
-		moved: make(chan struct{}), unshared: map[string]struct{}{}, peers: map[string]time.Time{},
+		moved: make(chan struct{}), unshared: map[string]uint64{}, peers: map[string]time.Time{},
 	}
 	runs.Join(n.markUnshared)
 	return &follower{Node: n}

@@ -68,8 +68,9 @@ type Node struct {
 	// moved is closed and replaced when at changes.
 	moved     chan struct{}
 	lockdowns map[string]*gwv1.LockdownChanged
-	// unshared holds the runs of which this node may know more than etcd.
-	unshared map[string]struct{}
+	// unshared holds the runs of which this node may know more than etcd, each with the count of marks by then.
+	unshared map[string]uint64
+	marks    uint64
 	// claims is the newest batch of runs to be created.
 	claims *claims
 	// peers says when each live node was last seen. formerPeers were live when etcd lost its data,
@@ -98,7 +99,7 @@ func Join(options Options) (*Node, error) {
 		holder:        fmt.Sprintf("%s/%d/%d", options.Clock.BootID, home.Dev, home.Ino),
 		checkpointKey: checkpointsOf(options.Settings.Node) + rand.Text(),
 		rewatch:       make(chan error, 1), wakeWriter: make(chan struct{}, 1), moved: make(chan struct{}),
-		unshared: map[string]struct{}{}, peers: map[string]time.Time{},
+		unshared: map[string]uint64{}, peers: map[string]time.Time{},
 	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.Runs.Join(n.markUnshared)

@@ -21,7 +21,7 @@ const (
 	transactionsAtOnce = 16
 )
 
-func (n *Node) markUnshared(id string) { n.locked(func() { n.unshared[id] = struct{}{} }) }
+func (n *Node) markUnshared(id string) { n.locked(func() { n.marks++; n.unshared[id] = n.marks }) }
 
 // share gives etcd what this node knows and etcd does not.
 func (n *Node) share(ctx context.Context) error {
@@ -31,7 +31,10 @@ func (n *Node) share(ctx context.Context) error {
 		return err
 	}
 	var ids []string
-	n.locked(func() { ids = slices.Collect(maps.Keys(n.unshared)) })
+	// Runs that end in the order of their creation cost the other nodes far fewer cache misses.
+	n.locked(func() {
+		ids = slices.SortedFunc(maps.Keys(n.unshared), func(a, b string) int { return cmp.Compare(n.unshared[a], n.unshared[b]) })
+	})
 	batches, ctx := errgroup.WithContext(ctx)
 	batches.SetLimit(transactionsAtOnce)
 	for batch := range slices.Chunk(ids, runsAtOnce) {
