@@ -59,7 +59,7 @@ func (a *app) serve(ctx context.Context) (err error) {
 		if _, err := daemon.SdNotify(true, daemon.SdNotifyReady); err != nil {
 			g.Logger().Warn("systemd was not told that gw is ready", "error", err)
 		}
-		go g.TuneHeap(ctx)
+		go g.Tune(ctx)
 		go reloadOn(ctx, hangups, g)
 	})
 }

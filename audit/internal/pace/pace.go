@@ -60,5 +60,6 @@ func nap(d time.Duration) {
 		time.Sleep(d)
 		return
 	}
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(minStep/2), 0, 0, 0) // The kernel's default, which `gw serve` has raised.
 	_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(d))), nil) // A signal only cuts it short.
 }
