@@ -21,10 +21,12 @@ const (
 //
 // Line breaks and the end of the text count as escapes. Where they are dense, only those are read that
 // lie in a window's length of text without a seam: two bytes that no match has side by side.
+// Denser still, that text must also be without a wall: an escape that no window can hold.
 type filter struct {
 	window, gram, stride int
 	multiplier           uint64 // shifted, so that bytes beyond a gram drop out
 	openers              []byte // the bytes that begin an escape, the line feed first
+	pairs                bool   // a window may be spelled with a surrogate pair, whose second half would look like a wall
 
 	grams   [1 << hashBits / 64]uint64 // a bit for each hash
 	offsets [1 << hashBits / 32]places // where in their windows those grams lie
@@ -58,6 +60,7 @@ func newFilter(spellings []spelling) *filter {
 			next.add(b)
 			next = &f.after[b]
 		}
+		f.pairs = f.pairs || strings.ContainsFunc(string(s.text[:min(len(s.text), f.window+3)]), func(r rune) bool { return r > 0xFFFF })
 		for offset := range f.stride {
 			if f.add(load(window, offset), offset); offset < f.gram {
 				f.add(load(window, offset)%(1<<(8*shortGram)), offset)
@@ -163,6 +166,32 @@ func (f *filter) isSeam(pair []byte) bool { return f.seams[binary.LittleEndian.U
 func (f *filter) hasSeam(x uint64) bool {
 	s := &f.seams
 	return s[uint16(x)]|s[uint16(x>>8)]|s[uint16(x>>16)]|s[uint16(x>>24)]|s[uint16(x>>32)]|s[uint16(x>>40)]|s[x>>48] != 0
+}
+
+// skipWalls returns the first place in this range where the walls may leave room for a window.
+func (f *filter) skipWalls(text []byte, from, to int) int {
+	start := max(0, from-f.window+1) // of the earliest window that is not ruled out
+	for at := start + f.window - 1; start <= at && at < to; at-- {
+		if char(text[at]).opens() && f.isWall(text[at:]) {
+			start, at = at+1, at+1+f.window
+		}
+	}
+	return max(from, start)
+}
+
+// isWall reports whether text begins with an escape that no window can hold: not as a character, not as
+// indentation, and not in the body of another escape, which may peel it by as many layers again.
+func (f *filter) isWall(text []byte) bool {
+	d, c := decoder{text: text, at: 1}, char(text[0])
+	for layer := 0; c.opens() && !f.used.has(byte(c)); layer++ {
+		if layer == 2*maxLayers {
+			return true
+		}
+		c = d.peel(c)
+	}
+	encoded, _ := c.encode()
+	inBody := c <= ' ' || c == '+' || c == '#' || c >= '0' && c <= 'z' // the decoder reads on after these
+	return c == invalid && !d.starved || !inBody && !f.used.has(byte(encoded))
 }
 
 // findEscaped returns where in a window, short of a whole gram, the gram that is read from the escape

@@ -2,9 +2,11 @@ package redact
 
 import (
 	"bytes"
+	"fmt"
 	"maps"
 	"math"
 	"math/rand/v2"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -91,6 +93,39 @@ func TestTheFilterMissesNothing(t *testing.T) {
 				if !slices.ContainsFunc(got.tails, func(other tail) bool { return other.start <= end.start && bytes.Equal(other.spells, end.spells) }) {
 					t.Fatalf("%q in %q: no tail at %d", secrets, text, end.start)
 				}
+			}
+		}
+	}
+}
+
+func TestASecretIsFoundBetweenWalls(t *testing.T) {
+	rng := rand.New(rand.NewPCG(5, 5))
+	for range 200 {
+		secret := randomText(rng, pick(rng, alphanumeric, "nx/<é中", "nx ", "nx/<😀", `nx/%`, `nx/&`, `nx/\`), 8+rng.IntN(30))
+		r, sent := knowing(secret)
+		walls := func() (text string) {
+			for range rng.IntN(40) {
+				text += pick(rng, "&&", "%zz", "%E5", `\u4e00`, "&gt;", `\\\\`, "%5C", "x")
+			}
+			return text + pick(rng, "&&", "%", "%E5")
+		}
+		for range 20 {
+			runes := []rune(secret)
+			at := pick(rng, 0, rng.IntN(len(runes)), len(runes)-1)
+			spelled := pick(rng,
+				unicodeEscape(runes[at]),
+				percent(runes[at]),
+				url.QueryEscape(string(runes[at])),
+				fmt.Sprintf("&%%23%d%%3B", runes[at]),
+				strings.Repeat(`\`, rng.IntN(7))+"\\%"+strings.Repeat("25", rng.IntN(8))+"5C"+strings.Repeat(`\`, rng.IntN(7))+unicodeEscape(runes[at])[1:],
+				"\n%20%09%2B"+string(runes[at]))
+			text := walls() + string(runes[:at]) + spelled + string(runes[at+1:]) + walls()
+			want := withoutFilter(r, text)
+			if got := r.String(text); got != want {
+				t.Fatalf("with the secret %q, %q became %q, not %q", secret, text, got, want)
+			}
+			if got := stream(t, r, sent, text, 1+rng.IntN(200)); (got == text) != (want == text) {
+				t.Fatalf("with the secret %q, %q in pieces became %q, not %q", secret, text, got, want)
 			}
 		}
 	}

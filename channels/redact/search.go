@@ -14,7 +14,8 @@ const stepsPerByte, spareSteps = 128, 1 << 20
 const maxForks = 1 << 14
 
 // With more than this many bytes to an escape, reading every escape is quicker than looking for seams.
-const sparse = 96
+// With fewer than dense, it pays to look for walls too.
+const sparse, dense = 96, 12
 
 // tail is the end of a text that could begin a secret.
 type tail struct {
@@ -44,16 +45,23 @@ func (s *search) run(m *matcher) {
 	for at := m.skipGrams(text, m.stride-1); at+m.gram <= len(text); at = m.skipGrams(text, at+m.stride) {
 		s.try(m, at, m.find(load(text, at)))
 	}
-	from, to, openers, escapes := 0, len(text), m.openers, 0
+	openers, escapes := m.openers, 0
 	for i := 1; i < len(openers); i++ { // line feeds are quick to read, and do not count
 		escapes += bytes.Count(text, openers[i:i+1])
 	}
 	if escapes == 0 {
 		openers = openers[:1]
 	}
-	for ; from < len(text); from = to {
-		if escapes > len(text)/sparse && m.window >= 2*maxGram {
-			from, to = m.seamless(text, from)
+	for from, to, end, walled := 0, 0, len(text), 0; from < len(text); from = to {
+		if (from == 0 || from == end) && escapes > len(text)/sparse && m.window >= 2*maxGram {
+			from, end = m.seamless(text, from)
+		}
+		to = end
+		if escapes > len(text)/dense && end-from > 2*m.window && !m.pairs {
+			if next := m.skipWalls(text, from, end); next > from {
+				from, walled = next, next
+			}
+			to = min(end, from+4*m.window+from-walled) // the longer without walls, the later it looks again
 		}
 		for _, opener := range openers {
 			for at := from; ; at++ {
@@ -62,9 +70,6 @@ func (s *search) run(m *matcher) {
 					break
 				}
 				at += skipped
-				if opener == '\\' && !m.used.has(opener) { // all but the last of a long row can only stand for backslashes
-					at = max(at, to-len(bytes.TrimLeft(text[at:to], `\`))-maxLayers)
-				}
 				s.tryEscape(m, at)
 			}
 		}
