@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/testing/protocmp"
 
 	"gw/channels/pgchannel/pgtest"
+	"gw/channels/redact"
 	"gw/gateway/client"
 	"gw/gateway/gwtest"
 	"gw/gateway/gwtest/doortest"
@@ -92,6 +93,11 @@ func TestExecute(t *testing.T) {
 	}
 	if logged := doortest.Last(t, f.Gateway, run.ID); logged.GetSql().GetSqlstate() != "22P02" || strings.Contains(logged.String(), "private") {
 		t.Errorf("logged %v", logged)
+	}
+
+	got, err = f.try(run, "SELECT $1::text || $2", new(f.db.Password[:1]), new(f.db.Password[1:]))
+	if diff := cmp.Diff([]*gwv1.SqlRow{row(new(redact.Marker))}, got.GetRows(), protocmp.Transform()); err != nil || diff != "" {
+		t.Error(err, diff)
 	}
 
 	for _, text := range []string{"", "-- nothing", "SELECT 1; SELECT 2", "BEGIN", "SELECT '\x00'", "SELECT " + strings.Repeat("1,", 1<<19) + "1"} {

@@ -98,22 +98,28 @@ func (r *results) takeRow(message pgwire.Message) error {
 	if err := message.Decode(&r.row); err != nil {
 		return err
 	}
+	for _, value := range r.row.Values {
+		r.size += len(value) + valueOverhead
+	}
+	// This comes first, so that a row that is too large is not encoded.
+	if !r.streamed {
+		if err := r.keepRow(); err != nil {
+			return err
+		}
+	}
 	line := append(r.lines.AvailableBuffer(), '[')
 	for i, value := range r.row.Values {
 		if i > 0 {
 			line = append(line, ',')
 		}
-		if r.size += len(value) + valueOverhead; value == nil {
+		if value == nil {
 			line = append(line, "null"...)
 		} else {
 			line, _ = jsontext.AppendQuote(line, value) // It replaces what is not UTF-8, and its error only says so.
 		}
 	}
 	r.lines.Write(append(line, "]\n"...))
-	if r.streamed {
-		return nil
-	}
-	return r.keepRow()
+	return nil
 }
 
 // keepRow adds the latest row to a unary result.
@@ -145,7 +151,7 @@ func sqlMessage(message pgwire.Message) (*gwv1.SqlMessage, error) {
 	}, err
 }
 
-// whole is the result with the output that was not streamed.
+// whole is the result, with the data of a COPY if that was not streamed.
 func (r *results) whole(output []byte) *gwv1.SqlResult {
 	if data, isCopy := bytes.CutPrefix(output, []byte(copyLine)); isCopy {
 		r.result.CopyData = data
