@@ -4,6 +4,7 @@ package gather
 import (
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"gw/channels/buffers"
 )
@@ -23,7 +24,12 @@ type Writer struct {
 	mu sync.Mutex
 	// held is nil unless writes are joined.
 	held *[]byte
+	// holding can be read while a write is blocked.
+	holding atomic.Bool
 }
+
+// Holding is true from Hold until Release has passed everything on. It never waits.
+func (w *Writer) Holding() bool { return w.holding.Load() }
 
 // Hold begins to join writes, unless that has begun.
 func (w *Writer) Hold() {
@@ -32,6 +38,7 @@ func (w *Writer) Hold() {
 	if w.held == nil {
 		w.held = pool.Get(size)
 		*w.held = (*w.held)[:0]
+		w.holding.Store(true)
 	}
 }
 
@@ -45,6 +52,7 @@ func (w *Writer) Release() error {
 	err := w.flush()
 	pool.Put(w.held)
 	w.held = nil
+	w.holding.Store(false)
 	return err
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"time"
 
 	"gw/channels/gather"
 )
@@ -51,6 +52,15 @@ func (w *wire) send(p []byte) (int, error) {
 	w.writing = false
 	w.mu.Unlock()
 	return n, err
+}
+
+// SetWriteDeadline is how TLS begins to close. It would wait five seconds for held bytes that the upstream does
+// not take, since it knows only of its own writes.
+func (w *wire) SetWriteDeadline(t time.Time) error {
+	if w.gathered.Holding() {
+		w.Close()
+	}
+	return w.Conn.SetWriteDeadline(t)
 }
 
 // Close returns once no write is under way, for every caller.
