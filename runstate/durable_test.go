@@ -150,6 +150,33 @@ func TestAnEndingWaitsForItsActions(t *testing.T) {
 	w.must(ending.Wait(t.Context()))
 }
 
+func TestEndedWaitsForEarlierActionsAndTheLastRecord(t *testing.T) {
+	w := newWorld(t)
+	busy, last, id := w.create("busy", time.Hour), w.create("last", time.Hour), uuid.Must(uuid.NewV7())
+	flight, _ := busy.Enter(Action{ID: id, Cut: func(error) {}})
+	if _, refusal := flight.Admit(&gwv1.ActionStarted{Attempt: &gwv1.Attempt{ActionId: id[:], RunId: "busy"}}, Budget{}); refusal != nil {
+		t.Fatal(refusal)
+	}
+	w.End(expire, busy)
+	w.must(busy.endCommit.Wait())
+	w.withBrokenDisk(func() {
+		w.End(expire, last)
+		if cut := w.Ended().CutOff; cut != 1 {
+			t.Errorf("it waits for %d actions", cut)
+		}
+		flight.Leave()
+		if w.Ended().Wait(t.Context()) == nil {
+			t.Error("the last ending passed for recorded")
+		}
+	})
+	w.must(w.Ended().Wait(t.Context()))
+	w.pass(2 * keepEnded)
+	w.evict(keepEnded)
+	if runs := w.Ended().Runs; len(runs) != 1 {
+		t.Errorf("it still holds %d runs", len(runs))
+	}
+}
+
 func TestALateAttemptIsRecordedAsOneWhateverCameBefore(t *testing.T) {
 	w := newWorld(t)
 	run, id := w.create("r", time.Hour), uuid.Must(uuid.NewV7())
