@@ -60,6 +60,7 @@ func nap(d time.Duration) {
 		time.Sleep(d)
 		return
 	}
-	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(minStep/2), 0, 0, 0) // The kernel's default, which `gw serve` has raised.
+	// `gw serve` lets a sleep end a millisecond late. This thread goes back to the kernel's default, and stays there.
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(50*time.Microsecond), 0, 0, 0)
 	_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(d))), nil) // A signal only cuts it short.
 }
