@@ -58,7 +58,8 @@ func (x *exchange) run(ctx context.Context, streams channels.Streams) error {
 	if x.verbatim && streams.Input == nil {
 		x.part = x.rangeToWiden()
 	}
-	if err := x.payload.load(streams, isFramed(x.request.Header)); err != nil {
+	dialogue := isFramed(x.request.Header)
+	if err := x.payload.load(streams, dialogue); err != nil {
 		return err
 	}
 	if signer := x.service.signer; signer != nil {
@@ -67,6 +68,8 @@ func (x *exchange) run(ctx context.Context, streams channels.Streams) error {
 			return err
 		}
 		x.request = request
+	} else if dialogue && x.payload.size < 0 {
+		x.payload.awaitEnd(x.control)
 	}
 	x.transport = x.service.pool.take(x.payload.large(), streams.Narrow)
 	defer x.service.pool.put(x.transport, streams.Narrow)
@@ -208,6 +211,9 @@ func (x *exchange) begin(ctx context.Context) (_ *http.Request, err error) {
 		a.mayGather = x.payload.mayBatch && x.service.config.ClientKeySecret == ""
 	} else if x.payload.size > 0 {
 		request.Body = io.NopCloser(x.payload.reader())
+		if x.payload.undeclared {
+			request.ContentLength = -1
+		}
 	}
 	if request.Body != nil {
 		// While the transport is blocked on a body, it does not notice that the context has ended.

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 
 	"google.golang.org/genproto/googleapis/rpc/code"
 
@@ -52,14 +53,32 @@ func mediaType(header http.Header) string {
 type messages struct {
 	*delivery
 	// packing is the coding of those messages that are compressed.
-	packing  []string
-	source   *bufio.Reader
+	packing []string
+	*messageBuffers
 	redacted *redact.Writer
-	out      *bufio.Writer
 	packed   bytes.Buffer
 	reserved int
 	// failure is the caller's, and not the reply's.
 	failure error
+}
+
+// messageBuffers are too large to be made for each call.
+type messageBuffers struct {
+	source  *bufio.Reader
+	out     *bufio.Writer
+	copying []byte
+}
+
+const messageBufferSize = 32 << 10
+
+var spareMessageBuffers = sync.Pool{New: func() any {
+	return &messageBuffers{bufio.NewReaderSize(nil, messageBufferSize), bufio.NewWriterSize(nil, messageBufferSize), make([]byte, messageBufferSize)}
+}}
+
+func (b *messageBuffers) release() {
+	b.source.Reset(nil)
+	b.out.Reset(nil)
+	spareMessageBuffers.Put(b)
 }
 
 func (d *delivery) sendMessages() error {
@@ -72,7 +91,8 @@ func (d *delivery) sendMessages() error {
 	if len(d.codings) > 0 {
 		d.markDecoded()
 	}
-	m := &messages{delivery: d}
+	m := &messages{delivery: d, messageBuffers: spareMessageBuffers.Get().(*messageBuffers)}
+	defer m.release()
 	// An unknown coding fails only a message that uses it.
 	m.packing, _ = contentCodings([]string{cmp.Or(header.Get("Grpc-Encoding"), header.Get("Connect-Content-Encoding"))})
 	if d.changed || len(m.packing) > 0 {
@@ -82,18 +102,18 @@ func (d *delivery) sendMessages() error {
 		return err
 	}
 	body = d.watched(body)
-	m.out = bufio.NewWriterSize(writerFunc(func(p []byte) (n int, _ error) {
+	m.out.Reset(writerFunc(func(p []byte) (n int, _ error) {
 		n, m.failure = d.streams.Output.Write(p)
 		return n, m.failure
-	}), 32<<10)
+	}))
 	m.redacted = m.redacting(m.out)
 	m.redacted.KeepLength = true
-	m.source = bufio.NewReaderSize(readerFunc(func(p []byte) (int, error) {
+	m.source.Reset(readerFunc(func(p []byte) (int, error) {
 		if err := m.out.Flush(); err != nil {
 			return 0, err
 		}
 		return body.Read(p)
-	}), 32<<10)
+	}))
 	if err := m.copyAll(); err != nil {
 		return cmp.Or(m.failure, d.explain(err))
 	}
@@ -141,8 +161,8 @@ func (m *messages) write(flags byte, size int64, content io.Reader) error {
 	if _, err := m.redacted.Write(binary.BigEndian.AppendUint32([]byte{flags}, uint32(size))); err != nil {
 		return err
 	}
-	if _, err := io.CopyN(m.redacted, content, size); err != nil {
-		return err
+	if n, err := io.CopyBuffer(m.redacted, io.LimitReader(content, size), m.copying); err != nil || n < size {
+		return cmp.Or(err, io.EOF)
 	}
 	return m.redacted.EndMessage() // The peer may wait for this message before it sends the next.
 }

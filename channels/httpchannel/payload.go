@@ -19,8 +19,10 @@ type payload struct {
 	data   []byte
 	stream io.Reader
 	// size is -1 if it is not known.
-	size    int64
-	started atomic.Bool
+	size int64
+	// undeclared keeps a known size from the upstream, since gRPC's clients send none.
+	undeclared bool
+	started    atomic.Bool
 	// failure is the stream's error, which the transport would reword.
 	failure atomic.Pointer[error]
 	// mayBatch lets the pieces of a long stream be joined.
