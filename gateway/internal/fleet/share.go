@@ -30,11 +30,10 @@ func (n *Node) share(ctx context.Context) error {
 	if err := n.shareLockdown(ctx); err != nil {
 		return err
 	}
-	var ids []string
+	var marks map[string]uint64
+	n.locked(func() { marks = maps.Clone(n.unshared) })
 	// Runs that end in the order of their creation cost the other nodes far fewer cache misses.
-	n.locked(func() {
-		ids = slices.SortedFunc(maps.Keys(n.unshared), func(a, b string) int { return cmp.Compare(n.unshared[a], n.unshared[b]) })
-	})
+	ids := slices.SortedFunc(maps.Keys(marks), func(a, b string) int { return cmp.Compare(marks[a], marks[b]) })
 	batches, ctx := errgroup.WithContext(ctx)
 	batches.SetLimit(transactionsAtOnce)
 	for batch := range slices.Chunk(ids, runsAtOnce) {

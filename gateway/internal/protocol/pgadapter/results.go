@@ -114,9 +114,13 @@ func (r *results) takeRow(message pgwire.Message) error {
 		}
 		if value == nil {
 			line = append(line, "null"...)
-		} else {
-			line, _ = jsontext.AppendQuote(line, value) // It replaces what is not UTF-8, and its error only says so.
+			continue
 		}
+		quoted, notText := jsontext.AppendQuote(line, value)
+		if notText != nil { // Mended as in a unary reply.
+			quoted, _ = jsontext.AppendQuote(line, printable.UTF8(value))
+		}
+		line = quoted
 	}
 	r.lines.Write(append(line, "]\n"...))
 	return nil

@@ -19,3 +19,15 @@ func TestARowTooLargeForAUnaryReplyIsNotEncoded(t *testing.T) {
 		t.Errorf("got error %v after encoding %d bytes", err, r.lines.Len())
 	}
 }
+
+func TestOddBytesReadTheSameInAReplyAndInItsLines(t *testing.T) {
+	var lines bytes.Buffer
+	r := results{out: &lines, reserve: func(int) error { return nil }}
+	_, err := r.Write(pgwire.Append(nil, &pgproto3.DataRow{Values: [][]byte{[]byte("a\xff\xfe<b"), nil, {}}}))
+	if want := "[\"a\uFFFD<b\",null,\"\"]\n"; err != nil || lines.String() != want {
+		t.Fatalf("got %q, %v; want %q", lines.String(), err, want)
+	}
+	if got := r.result.GetRows()[0].GetValues()[0].GetText(); got != "a\uFFFD<b" {
+		t.Errorf("the reply has %q", got)
+	}
+}
