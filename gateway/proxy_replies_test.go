@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -51,7 +52,7 @@ func TestPlaintextGRPCGetsTheCredentialAndIsCutAtTheEnd(t *testing.T) {
 	origin := listener.Addr().String()
 	f := newFixture(t, nil)
 	f.gw.Reload("[profile.default]\nallow = ['api POST /Words/Echo']\n[http.api]\nsecret = 'api-token'\nurl = 'http://" + origin + "'\n")
-	client, err := grpc.NewClient("passthrough:"+origin, grpc.WithTransportCredentials(insecure.NewCredentials()),
+	client, err := grpc.NewClient("passthrough:"+origin, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(64<<10),
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			conn, _ := f.connect(origin, f.run.Token)
 			return conn, nil
@@ -71,8 +72,17 @@ func TestPlaintextGRPCGetsTheCredentialAndIsCutAtTheEnd(t *testing.T) {
 	f.must(err)
 	f.must(stream.SendMsg(wrapperspb.String("two")))
 	f.must(stream.RecvMsg(reply))
+	// Of this reply, only what fits the client's window can leave.
+	unread, err := client.NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/Words/Echo")
+	f.must(err)
+	f.must(unread.SendMsg(wrapperspb.String(strings.Repeat("long ", 600_000))))
+	_, err = unread.Header()
+	f.must(err)
 	f.gw.Expire(f.run.ID)
-	if err := stream.RecvMsg(reply); err == nil || errors.Is(err, io.EOF) {
+	if err := unread.RecvMsg(reply); err == nil || errors.Is(err, io.EOF) {
+		t.Errorf("the stream that was not read ended with %v", err)
+	}
+	if err := stream.RecvMsg(reply); status.Code(err) != codes.PermissionDenied || !strings.Contains(err.Error(), "gw: deadline_expired") {
 		t.Errorf("the stream ended with %v", err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"gw/channels"
+	"gw/channels/pump"
 )
 
 // A dialogue's request counts as whole if it ends within so many reads of this size, and within endGrace.
@@ -49,7 +50,7 @@ func (p *payload) awaitEnd(control channels.Control) {
 			return
 		}
 	}
-	if early.err == io.EOF {
+	if pump.UnlessEOF(early.err) == nil {
 		p.data, p.size, p.stream, p.undeclared = early.data, int64(len(early.data)), nil, true
 	}
 }
@@ -72,7 +73,7 @@ func (r *earlyReader) Read(b []byte) (int, error) {
 		}
 	}
 	// Bytes that come with an error are not given out, since the error may be about them.
-	if r.err != nil && r.err != io.EOF {
+	if pump.UnlessEOF(r.err) != nil {
 		return 0, r.err
 	}
 	n := copy(b, r.data)

@@ -3,6 +3,7 @@ package httpchannel
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -68,7 +69,7 @@ func TestADialoguesRequestArrivesWholeHoweverItComes(t *testing.T) {
 }
 
 func TestADialoguesRequestThatBreaksOffIsNotTakenForWhole(t *testing.T) {
-	broken := errors.New("the caller left")
+	broken := fmt.Errorf("the caller left: %w", io.EOF)
 	input := io.MultiReader(bytes.NewReader(message(0, []byte("the first"))), iotest.ErrReader(broken))
 	if r := grpcCall(input).on(open(t, upstream(t, true, echoMessages))); !errors.Is(r.err, broken) || r.body != "" {
 		t.Errorf("got %q, %v", r.body, r.err)

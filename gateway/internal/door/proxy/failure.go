@@ -26,23 +26,32 @@ func isGRPC(kind string) bool {
 	return kind == "application/grpc" || strings.HasPrefix(kind, "application/grpc+")
 }
 
+func isGRPCCall(r *http.Request) bool {
+	return r.ProtoMajor == 2 && isGRPC(r.Header.Get("Content-Type"))
+}
+
 // refuse answers MCP and gRPC in their own terms, since such clients show no other text, and any other request in plain text.
 func refuse(w http.ResponseWriter, r *http.Request, failure *gwv1.Error) {
 	if failure.Code() == codes.PermissionDenied && !failure.Sent && refuseMCP(w, unreadMCP(w, r), failure) {
 		return
 	}
-	if r.ProtoMajor != 2 || !isGRPC(r.Header.Get("Content-Type")) {
+	if !isGRPCCall(r) {
 		writeFailure(w, failure)
 		return
 	}
 	header := failureHeader(w, failure)
 	header.Set("Content-Type", "application/grpc")
-	header.Set("Grpc-Status", strconv.Itoa(int(failure.Code())))
-	header.Set("Grpc-Message", url.PathEscape("gw: "+failure.Error()))
-	if failure.Sent {
-		header.Set("Grpc-Retry-Pushback-Ms", "-1") // Do not repeat what may have had its effect.
-	}
 	header["Content-Length"] = nil
+	setCallStatus(header, "", failure)
+}
+
+// setCallStatus gives a failure as gRPC's status, in fields whose names have this prefix.
+func setCallStatus(header http.Header, prefix string, failure *gwv1.Error) {
+	header.Set(prefix+"Grpc-Status", strconv.Itoa(int(failure.Code())))
+	header.Set(prefix+"Grpc-Message", url.PathEscape("gw: "+failure.Error()))
+	if failure.Sent {
+		header.Set(prefix+"Grpc-Retry-Pushback-Ms", "-1") // Do not repeat what may have had its effect.
+	}
 }
 
 func isGitPush(r *http.Request) bool {

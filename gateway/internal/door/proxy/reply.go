@@ -41,6 +41,8 @@ type proxyReply struct {
 	mcp mcpExchange
 	// streaming is set before the first byte is written, and reading while the request's body is unfinished.
 	streaming, reading atomic.Bool
+	// endsWithStatus is set for a gRPC reply, which its client takes as complete only with a status of OK.
+	endsWithStatus atomic.Bool
 
 	mu   sync.Mutex
 	head *gwv1.HttpResponse
@@ -78,7 +80,17 @@ func (p *proxyReply) interrupt() {
 	if !p.streaming.Load() {
 		return
 	}
-	_ = control.SetWriteDeadline(time.Now())
+	deadline := time.Now()
+	// The status can follow only if the stream is not reset, so that is kept for a write that stalls.
+	if p.endsWithStatus.Load() {
+		if p.mu.TryLock() {
+			p.mu.Unlock()
+			return
+		}
+		deadline = deadline.Add(stalledAfter / 2)
+		defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // HTTP/2 supports it.
+	}
+	_ = control.SetWriteDeadline(deadline)
 	// A client that does not read can still block the write: over HTTP/2 the deadline only queues a frame,
 	// and over HTTP/1 the failure closes TLS, which tries for five seconds to say so.
 	wait := stalledAfter
@@ -118,6 +130,7 @@ func (p *proxyReply) setHead(head *gwv1.HttpResponse) error {
 	case p.bodyless(), p.left == 0, p.field("Grpc-Status") != "":
 		return nil // Such a reply is complete with its head, which must therefore wait for the end.
 	case channels.IsEvents(kind), isGRPC(kind):
+		p.endsWithStatus.Store(isGRPC(kind) && isGRPCCall(p.r) && p.left < 0)
 		return p.stream(nil)
 	}
 	p.timer = time.AfterFunc(holdTime, func() {
@@ -230,6 +243,8 @@ func (p *proxyReply) finish(outcome *action.Outcome, failure *gwv1.Error) {
 		trailers = slices.DeleteFunc(outcome.Trailers, passesForGateway)
 	}
 	switch {
+	case failure != nil && p.streaming.Load() && p.endsWithStatus.Load():
+		setCallStatus(p.w.Header(), http.TrailerPrefix, failure)
 	case failure != nil && p.streaming.Load():
 		panic(http.ErrAbortHandler)
 	case failure != nil && failure.Code() == codes.PermissionDenied && !failure.Sent && isGitPush(p.r):
