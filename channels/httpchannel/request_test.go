@@ -150,13 +150,15 @@ func TestPausedUploadHasArrivedSoFar(t *testing.T) {
 
 func TestBytesThatComeWithAnErrorAreNotSent(t *testing.T) {
 	bothProtocols(t, func(t *testing.T, http2 bool) {
-		var got bytes.Buffer
-		server := unstarted(t, http2, func(_ http.ResponseWriter, r *http.Request) { _, _ = got.ReadFrom(r.Body) })
-		service, refusal := open(t, start(t, server)), errors.New("refused")
-		last := readerFunc(func(p []byte) (int, error) { return copy(p, "forbidden"), refusal })
+		began, got := make(chan struct{}), make(chan []byte, 1)
+		service := open(t, upstream(t, http2, func(_ http.ResponseWriter, r *http.Request) {
+			close(began)
+			body, _ := io.ReadAll(r.Body)
+			got <- body
+		}))
+		last := readerFunc(func(p []byte) (int, error) { <-began; return copy(p, "forbidden"), errors.New("refused") })
 		wantError(t, call{method: "PUT", input: io.MultiReader(bytes.NewReader(make([]byte, 1<<20)), last)}.on(service).err, "refused")
-		service.Close()
-		if server.Close(); bytes.Contains(got.Bytes(), []byte("forbidden")) {
+		if bytes.Contains(<-got, []byte("forbidden")) {
 			t.Error("the upstream got them")
 		}
 	})
