@@ -14,6 +14,8 @@ const (
 	// after maxIdle in which hardly anyone came.
 	maxSteps, maxIdle = 8, 3
 	minStep           = 100 * time.Microsecond
+	// plenty is a batch that makes a fast disk's commit cheap. The other callers can then keep the cores busy during it.
+	plenty = 16
 )
 
 // Commit is what the writer knows of its last commit.
@@ -41,11 +43,14 @@ func Gather(last Commit, queued func() int) {
 // await waits for the callers that were just let go. Busy callers would otherwise fall into groups, each of which
 // sits out the others' commits.
 func await(last Commit, queued func() int, sleep func(time.Duration)) {
-	step := max(last.Took/32, minStep)
+	step, expected := max(last.Took/32, minStep), last.Queued+last.Released
+	if step == minStep {
+		expected = min(expected, plenty)
+	}
 	if time.Since(last.Ended) > 2*maxSteps*step {
 		return
 	}
-	for steps, idle := 0, 0; steps < maxSteps && idle < maxIdle && queued() < last.Queued+last.Released; steps++ {
+	for steps, idle := 0, 0; steps < maxSteps && idle < maxIdle && queued() < expected; steps++ {
 		before := queued()
 		sleep(step)
 		if 16*(queued()-before) < last.Released {

@@ -21,6 +21,7 @@ func TestTheWriterWaitsOnlyForCallersThatComeBack(t *testing.T) {
 		{"a lone caller on a fast disk", Commit{Took: fast, Released: 1}, 0, 1, 0, 0},
 		{"all come back", busy, 0, 32, 8, 4 * step},
 		{"all come back to a fast disk", Commit{Took: fast, Released: 2, Queued: 2}, 0, 2, 1, 2 * minStep},
+		{"plenty come back to a fast disk", Commit{Took: fast, Released: 32, Queued: 32}, 0, plenty - 8, 8, minStep},
 		{"none comes back", busy, 0, 32, 0, 3 * step},
 		{"others arrive at their usual pace", busy, 0, 32, 1, 3 * step},
 		{"they come back too slowly", busy, 0, 32, 2, slow / 4},
