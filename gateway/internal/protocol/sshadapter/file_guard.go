@@ -34,7 +34,6 @@ type fileGuard struct {
 	// open has the *fileStep of each *sftpchannel.Access that is being copied.
 	open   sync.Map
 	copies int
-	report heldReport
 }
 
 // eachProfile visits the rules of the run's profile, and those of its ancestors.
@@ -98,7 +97,6 @@ func (g *fileGuard) Admit(access *sftpchannel.Access) error {
 	if len(step.askedBy) > 0 {
 		step.request.scope = g.scopeOf(step)
 	}
-	g.report.send()
 	if err := g.control.Authorize(step); err != nil {
 		g.unapproved = g.unapproved || gwv1.ReasonOf(err) == gwv1.Reason_REASON_APPROVAL_DENIED
 		if g.refusal == nil {
@@ -175,7 +173,7 @@ func (g *fileGuard) Copied(access *sftpchannel.Access, copied sftpchannel.Copy) 
 	if copied.Whole && copied.Size == 0 {
 		copied.Digest = sha256.New().Sum(nil)
 	}
-	g.report.hold(&gwv1.ActionStep{
+	g.control.Report(&gwv1.ActionStep{
 		Target: []byte(step.(*fileStep).request.target()),
 		Copied: &gwv1.CopiedFile{Size: copied.Size, Digest: copied.Digest, Whole: copied.Whole, Failed: copied.Err != nil},
 	})

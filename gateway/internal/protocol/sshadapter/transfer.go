@@ -118,8 +118,6 @@ func (t transfer) Question() action.Question {
 
 func (t transfer) Do(ctx context.Context, grant action.Grant) (channels.Result, error) {
 	t.guard.control, t.guard.narrow = grant.Control, grant.Streams.Narrow
-	t.guard.report.control = grant.Control
-	defer t.guard.report.send()
 	session := sftpchannel.Transfer{
 		Host: grant.Link.(*sshchannel.Service), Address: t.address, Offline: grant.Decision.Command == answeredHere, SCP: t.scp, Guard: t.guard,
 	}
