@@ -227,7 +227,7 @@ func (s *State) countRefusals(runID string, reason gwv1.Reason, count uint64, qu
 	if r == nil {
 		return err
 	}
-	s.change(runID, r).Counts.Refused += count
+	s.change(r).Counts.Refused += count
 	if IsLate(reason) {
 		r.Counts.RefusedAfterEnd += count
 	}
@@ -252,7 +252,7 @@ func (s *State) addRun(added *gwv1.RunState) error {
 	if earlier != nil {
 		return fmt.Errorf("run %q is created a second time", id)
 	}
-	s.change(id, &run{RunState: copyRun(added)})
+	s.change(&run{RunState: copyRun(added)})
 	if len(token) > 0 {
 		s.tokens[string(token)] = id
 	}
@@ -327,15 +327,15 @@ func (s *State) knownRun(id string) (*run, error) {
 func (s *State) changeRun(id string) (*run, error) {
 	r, err := s.knownRun(id)
 	if err == nil {
-		s.change(id, r)
+		s.change(r)
 	}
 	return r, err
 }
 
 // change returns the run, to be changed.
-func (s *State) change(id string, r *run) *run {
+func (s *State) change(r *run) *run {
 	if !r.changed {
-		s.Runs[id], r.changed, s.changed = r, true, append(s.changed, r)
+		s.Runs[r.Created.RunId], r.changed, s.changed = r, true, append(s.changed, r)
 	}
 	return r
 }

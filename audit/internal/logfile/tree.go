@@ -52,7 +52,7 @@ func (s *State) create(created *gwv1.RunCreated, now int64) error {
 		return err
 	}
 	for _, r := range ancestors {
-		s.change(r.Created.RunId, r).Counts.Descendants++
+		s.change(r).Counts.Descendants++
 	}
 	return nil
 }
@@ -64,10 +64,10 @@ func (s *State) charge(id string, started, tokens uint64) error {
 	if err != nil || len(runs) == 0 {
 		return err
 	}
-	s.change(id, runs[0]).Counts.Started += started
+	s.change(runs[0]).Counts.Started += started
 	runs[0].Counts.ModelTokens += tokens
 	for _, r := range runs[1:] {
-		s.change(r.Created.RunId, r).Counts.DescendantsStarted += started
+		s.change(r).Counts.DescendantsStarted += started
 		r.Counts.DescendantsModelTokens += tokens
 	}
 	return nil
